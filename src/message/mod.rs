@@ -1,0 +1,1 @@
+//! The one message type, and the header values that it carries.

@@ -1,0 +1,3 @@
+//! Wire protocols. Each only translates to and from `broker`.
+
+pub mod amqp;

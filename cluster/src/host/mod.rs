@@ -3,6 +3,11 @@
 //! Nothing else touches these directly, so a whole cluster can run on one thread from a seed.
 //! Monotonic time is `tokio::time`, which a simulation already controls.
 
+mod random;
+#[cfg(feature = "simulation")]
+pub mod simulation;
+mod system;
+
 use std::fmt::Debug;
 use std::io;
 use std::net::SocketAddr;
@@ -13,6 +18,8 @@ use std::time::SystemTime;
 use futures_util::future::{BoxFuture, LocalBoxFuture};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
+
+pub use system::SystemDisk;
 
 /// Everything that a node may ask of its machine.
 #[derive(Clone)]
@@ -32,6 +39,11 @@ impl Host {
     {
         self.spawner
             .on_arbiter(arbiter, Box::new(|| Box::pin(task())));
+    }
+
+    /// Runs a task on the next arbiter in turn.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_on(self.spawner.next_arbiter(), || task);
     }
 
     /// Runs a task on a thread of its own, where it may block.

@@ -1,1 +1,3 @@
 //! AMQP 0-9-1, as RabbitMQ speaks it.
+
+pub mod codec;

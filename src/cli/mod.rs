@@ -1,1 +1,49 @@
 //! The `warren` command.
+
+pub mod local_cluster;
+pub mod logging;
+pub mod ports;
+pub mod serve;
+pub mod settings;
+pub mod signals;
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Why a command failed, in words for the person who ran it.
+pub type Failure = Box<dyn Error + Send + Sync>;
+
+/// A masterless message broker cluster.
+#[derive(Parser)]
+#[command(name = "warren", version)]
+enum Command {
+    /// Run one node
+    Serve(serve::Options),
+
+    /// Run a whole cluster on loopback, until Ctrl-C
+    LocalCluster(local_cluster::Options),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Serve(options) => serve::run(options),
+        Command::LocalCluster(options) => local_cluster::run(options),
+    };
+
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            report(format_args!("error: {failure}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it survives a reader that has gone.
+fn report(line: std::fmt::Arguments) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

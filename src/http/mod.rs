@@ -1,0 +1,127 @@
+//! The HTTP port. It has a thread of its own, so it answers while the node recovers or is busy.
+
+mod health;
+mod metrics;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::dev::Server;
+use actix_web::{App, HttpServer, web};
+use prometheus::proto::MetricFamily;
+
+/// Plenty for probes and scrapers, and within the descriptors that messaging clients can't take.
+const CONNECTIONS_MAX: usize = 128;
+
+/// A client that takes longer to send its request's head is holding a connection for nothing.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Outlasts the usual 15 s between scrapes, so that a scraper keeps its connection.
+const KEEP_ALIVE: Duration = Duration::from_secs(20);
+
+/// Answers take milliseconds, so a graceful stop that waited longer would wait for idle clients.
+const SHUTDOWN_TIMEOUT_SECONDS: u64 = 1;
+
+/// What the HTTP port reports about its node. Called on the HTTP thread.
+pub trait Status: Send + Sync {
+    /// The names of the nodes that this one waits for: none while it recovers its own data, and
+    /// `None` once it is ready.
+    fn awaited(&self) -> Option<Vec<String>>;
+
+    fn metrics(&self) -> Vec<MetricFamily>;
+}
+
+/// Binds the port at once. Requests are answered while the returned server is awaited or spawned.
+pub fn serve(address: SocketAddr, status: Arc<dyn Status>) -> io::Result<Server> {
+    let status = web::Data::from(status);
+    let server = HttpServer::new(move || App::new().app_data(status.clone()).configure(routes))
+        .workers(1)
+        .worker_max_blocking_threads(1)
+        .disable_signals()
+        .max_connections(CONNECTIONS_MAX)
+        .client_request_timeout(REQUEST_TIMEOUT)
+        .keep_alive(KEEP_ALIVE)
+        .shutdown_timeout(SHUTDOWN_TIMEOUT_SECONDS);
+
+    Ok(server.bind(address)?.run())
+}
+
+fn routes(routes: &mut web::ServiceConfig) {
+    let ready = web::resource("/health/ready")
+        .get(health::ready)
+        .head(health::ready);
+
+    routes
+        .service(ready)
+        .service(web::resource("/metrics").get(metrics::scrape));
+}
+
+#[cfg(test)]
+mod tests {
+    use actix_web::test::{TestRequest, call_service, init_service, read_body};
+    use prometheus::{IntCounter, Registry};
+
+    use super::*;
+
+    struct Fixed(Option<Vec<String>>);
+
+    impl Status for Fixed {
+        fn awaited(&self) -> Option<Vec<String>> {
+            self.0.clone()
+        }
+
+        fn metrics(&self) -> Vec<MetricFamily> {
+            let counter = IntCounter::new("warren_things_total", "Things.").unwrap();
+            counter.inc_by(3);
+
+            let registry = Registry::new();
+            registry.register(Box::new(counter)).unwrap();
+            [vec![MetricFamily::default()], registry.gather()].concat()
+        }
+    }
+
+    fn get(path: &str, awaited: Option<Vec<String>>) -> (u16, String) {
+        actix_rt::System::new().block_on(async {
+            let status: Arc<dyn Status> = Arc::new(Fixed(awaited));
+            let app = App::new().app_data(web::Data::from(status));
+            let service = init_service(app.configure(routes)).await;
+
+            let response = call_service(&service, TestRequest::with_uri(path).to_request()).await;
+            let code = response.status().as_u16();
+            let body = read_body(response).await;
+            (code, String::from_utf8(body.into()).unwrap())
+        })
+    }
+
+    #[test]
+    fn ready_node_answers_200() {
+        assert_eq!(get("/health/ready", None).0, 200);
+    }
+
+    #[test]
+    fn waiting_node_names_the_nodes_and_the_flag() {
+        let (code, body) = get("/health/ready", Some(vec!["b".into(), "c\"".into()]));
+
+        assert_eq!(code, 503);
+        assert!(body.contains(r#""awaited":["b","c\""]"#), "{body}");
+        assert!(body.contains("--force-boot"), "{body}");
+    }
+
+    #[test]
+    fn recovering_node_does_not_suggest_forcing() {
+        let (code, body) = get("/health/ready", Some(Vec::new()));
+
+        assert_eq!(code, 503);
+        assert!(body.contains("recovering") && !body.contains("--force-boot"));
+    }
+
+    #[test]
+    fn metrics_are_served_before_readiness_and_without_empty_families() {
+        let (code, body) = get("/metrics", Some(Vec::new()));
+
+        assert_eq!(code, 200);
+        assert!(body.ends_with("warren_things_total 3\n"), "{body}");
+    }
+}

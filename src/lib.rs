@@ -2,6 +2,10 @@
 
 pub mod cli;
 
+pub mod exchange;
+
+pub mod http;
+
 pub mod message;
 
 pub mod protocol;

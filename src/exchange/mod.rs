@@ -1,0 +1,76 @@
+//! Exchanges: which destinations a message goes to.
+//!
+//! An exchange's actor is the only writer of its bindings. After each change it publishes an
+//! immutable table, which publishers read without a lock or a mailbox hop. Successive tables share
+//! nearly all their memory, so a change costs O(log n).
+
+mod actor;
+mod binding_set;
+mod direct;
+mod headers;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use self::actor::Exchange;
+pub use self::headers::InvalidBinding;
+use crate::message::Table;
+
+/// Seeded at random against crafted keys, and so only ever looked up, never iterated.
+type LookupMap<K, V> =
+    imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum ExchangeKind {
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+}
+
+impl ExchangeKind {
+    const ALL: [Self; 4] = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers];
+
+    pub fn from_name(name: &[u8]) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|kind| kind.name().as_bytes() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Fanout => "fanout",
+            Self::Topic => "topic",
+            Self::Headers => "headers",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binding<D> {
+    /// Unique per binding. With the key, it is what a removal looks for.
+    pub id: u128,
+    pub key: Bytes,
+    pub arguments: Table,
+    pub destination: D,
+}
+
+/// Making the same change twice is the same as making it once.
+#[derive(Clone, Debug, PartialEq)]
+pub enum BindingChange<D> {
+    Add(Binding<D>),
+    Remove(Binding<D>),
+}
+
+/// Whether an exchange of this kind accepts a binding with these arguments.
+pub fn check_binding(kind: ExchangeKind, arguments: &Table) -> Result<(), InvalidBinding> {
+    match kind {
+        ExchangeKind::Headers => headers::Mode::of(arguments).map(drop),
+        ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic => Ok(()),
+    }
+}

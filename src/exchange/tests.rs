@@ -1,0 +1,143 @@
+//! Tables against a naive model, through any sequence of changes.
+
+use std::collections::BTreeSet;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+use super::table::RoutingTable;
+use super::*;
+
+/// A binding whose destination is its own id.
+pub fn binding(id: u32, key: &str) -> Binding<u32> {
+    Binding {
+        id: id.into(),
+        key: Bytes::copy_from_slice(key.as_bytes()),
+        arguments: Table::default(),
+        destination: id,
+    }
+}
+
+fn route(table: &RoutingTable<u32>, key: &str) -> Vec<u32> {
+    let mut found = Vec::new();
+    table.route(key.as_bytes(), || panic!("asked for headers"), &mut found);
+    found.sort_unstable();
+    found
+}
+
+fn words(key: &str) -> Vec<&str> {
+    match key {
+        "" => Vec::new(),
+        _ => key.split('.').collect(),
+    }
+}
+
+fn topic_matches(pattern: &[&str], key: &[&str]) -> bool {
+    match (pattern, key) {
+        ([], []) => true,
+        (["#", rest @ ..], _) => (0..=key.len()).any(|skip| topic_matches(rest, &key[skip..])),
+        ([wanted, rest @ ..], [word, later @ ..]) => {
+            (*wanted == "*" || wanted == word) && topic_matches(rest, later)
+        }
+        _ => false,
+    }
+}
+
+fn naive_matches(kind: ExchangeKind, pattern: &str, key: &str) -> bool {
+    match kind {
+        ExchangeKind::Direct => pattern == key,
+        ExchangeKind::Topic => topic_matches(&words(pattern), &words(key)),
+        ExchangeKind::Fanout | ExchangeKind::Headers => true,
+    }
+}
+
+fn any_key() -> impl Strategy<Value = String> {
+    vec(select(&["a", "b", "", "*", "#"]), 0..7).prop_map(|words| words.join("."))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn tables_route_as_a_naive_matcher_does(
+        kind in select(&[ExchangeKind::Direct, ExchangeKind::Fanout, ExchangeKind::Topic]),
+        patterns in vec(any_key(), 1..30),
+        steps in vec((any::<bool>(), 0..60_u32, any_key()), 0..150),
+    ) {
+        let pattern = |id: u32| patterns[id as usize % patterns.len()].as_str();
+        let mut table = RoutingTable::new(kind);
+        let mut bound = BTreeSet::new();
+
+        for (adds, id, key) in &steps {
+            if *adds {
+                bound.insert(*id);
+                table.apply(BindingChange::Add(binding(*id, pattern(*id))));
+            } else {
+                bound.remove(id);
+                table.apply(BindingChange::Remove(binding(*id, pattern(*id))));
+            }
+
+            for key in [key, pattern(*id)] {
+                let mut expected = Vec::from_iter(bound.iter().copied());
+                expected.retain(|id| naive_matches(kind, pattern(*id), key));
+                prop_assert_eq!(route(&table, key), expected, "key {:?}", key);
+            }
+        }
+    }
+}
+
+#[test]
+fn published_table_is_untouched_by_later_changes() {
+    for kind in [ExchangeKind::Direct, ExchangeKind::Topic] {
+        let mut table = RoutingTable::new(kind);
+        for id in 0..100 {
+            table.apply(BindingChange::Add(binding(id, "a.b")));
+        }
+
+        let published = table.clone();
+        for id in 1..100 {
+            table.apply(BindingChange::Remove(binding(id, "a.b")));
+        }
+
+        assert_eq!(route(&table, "a.b"), [0]);
+        assert_eq!(route(&published, "a.b"), Vec::from_iter(0..100));
+    }
+}
+
+#[test]
+fn change_to_a_large_table_copies_few_bindings() {
+    // Every copy of a destination is one more reference to this.
+    let destination = std::sync::Arc::new(());
+    let add = |id| {
+        BindingChange::Add(Binding {
+            id,
+            key: Bytes::from_static(b"a.b"),
+            arguments: Table::default(),
+            destination: destination.clone(),
+        })
+    };
+
+    for kind in ExchangeKind::ALL {
+        let mut table = RoutingTable::new(kind);
+        (1..=10_000).for_each(|id| table.apply(add(id)));
+
+        let _published = table.clone();
+        table.apply(add(0));
+
+        assert!(std::sync::Arc::strong_count(&destination) < 10_100);
+    }
+}
+
+#[test]
+fn kinds_are_found_by_their_exact_names() {
+    for kind in ExchangeKind::ALL {
+        assert_eq!(ExchangeKind::from_name(kind.name().as_bytes()), Some(kind));
+    }
+    assert_eq!(ExchangeKind::from_name(b"Direct"), None);
+}

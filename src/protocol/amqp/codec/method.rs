@@ -135,6 +135,12 @@ macro_rules! methods {
                     }
                 });
             }
+
+            /// One of each method, with fields drawn from `source`.
+            #[cfg(test)]
+            pub(super) fn samples(source: &mut super::tests::Source<'a>) -> Vec<Self> {
+                vec![$(Self::$variant $({ $($field: source.$type()),* })?),*]
+            }
         }
     };
 }

@@ -5,6 +5,8 @@ mod content;
 mod field;
 mod frame;
 mod method;
+#[cfg(test)]
+mod tests;
 
 pub use content::{BASIC_CLASS, ContentHeader, body_frame_header, write_body};
 pub use frame::{

@@ -1,5 +1,6 @@
 //! The `warren` command.
 
+pub mod bench;
 pub mod local_cluster;
 pub mod logging;
 pub mod ports;
@@ -25,6 +26,9 @@ enum Command {
 
     /// Run a whole cluster on loopback, until Ctrl-C
     LocalCluster(local_cluster::Options),
+
+    /// Measure any AMQP 0-9-1 broker, and check every delivery
+    Bench(Box<bench::Arguments>),
 }
 
 /// Runs the command that the process's arguments name.
@@ -32,6 +36,7 @@ pub fn run() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(options) => serve::run(options),
         Command::LocalCluster(options) => local_cluster::run(options),
+        Command::Bench(arguments) => bench::run(&arguments),
     };
 
     match outcome {

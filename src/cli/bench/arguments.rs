@@ -1,0 +1,212 @@
+//! The command line of `warren bench`, and how it changes a workload's shape.
+
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, value_parser};
+
+use super::traffic::{PUBLISHERS_MAX, QUEUES_MAX, STAMP_SIZE};
+use super::workload::{QueueType, Shape, Timing, Workload};
+
+/// The largest message that Warren takes.
+const SIZE_MAX: usize = 128 * 1024 * 1024;
+
+/// All connections are polled on every turn, which stops being cheap beyond this.
+const CONSUMERS_MAX: usize = 1024;
+
+/// Keeps sums of times, and message counts derived from them, far from overflowing.
+const SECONDS_MAX: f64 = 1e6;
+
+/// One message a nanosecond, which is the resolution of the schedule.
+const RATE_MAX: u64 = 1_000_000_000;
+
+#[derive(Args, Debug)]
+pub struct Arguments {
+    /// What to run [default: transient to churn]
+    #[arg(value_name = "WORKLOAD")]
+    pub(super) workloads: Vec<Workload>,
+
+    /// The broker, or the nodes of a cluster separated by commas
+    // Parsed later, because clap would repeat an invalid value along with its password.
+    #[arg(long, default_value = "amqp://127.0.0.1:5672")]
+    pub(super) url: String,
+
+    /// A second broker to compare with, run by run
+    #[arg(long, value_name = "URL")]
+    pub(super) against: Option<String>,
+
+    /// Print one JSON document instead of a table
+    #[arg(long)]
+    pub(super) json: bool,
+
+    /// Report the median of this many runs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    pub(super) runs: u16,
+
+    /// Length of the measured window
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = positive_seconds)]
+    duration: Duration,
+
+    /// Load before the measured window
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    warm_up: Duration,
+
+    /// Keep idle connections or declared queues this long
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
+    hold: Duration,
+
+    /// Give up on a broker that makes no progress for this long
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = positive_seconds)]
+    pub(super) timeout: Duration,
+
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Changes to the workloads")]
+struct Overrides {
+    /// Body size
+    #[arg(long, value_name = "BYTES", value_parser = between(STAMP_SIZE, SIZE_MAX))]
+    size: Option<usize>,
+
+    /// Publish persistent messages
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    persistent: Option<bool>,
+
+    /// Unconfirmed messages per publisher; 0 turns confirms off
+    #[arg(long, value_name = "N")]
+    unconfirmed: Option<u64>,
+
+    /// Unacked messages per consumer, each acked singly; 0 is no limit
+    #[arg(long, value_name = "N")]
+    prefetch: Option<u16>,
+
+    /// Consume without acks
+    #[arg(long, conflicts_with = "prefetch")]
+    auto_ack: bool,
+
+    /// Queues to publish to
+    #[arg(long, value_name = "N", value_parser = between(1, QUEUES_MAX))]
+    queues: Option<usize>,
+
+    /// The `x-queue-type` of those queues
+    #[arg(long, value_name = "TYPE")]
+    queue_type: Option<QueueType>,
+
+    /// Messages a second from all publishers together; 0 is no limit
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(..=RATE_MAX))]
+    rate: Option<u64>,
+
+    /// Publishing connections
+    #[arg(long, value_name = "N", value_parser = between(1, PUBLISHERS_MAX))]
+    publishers: Option<usize>,
+
+    /// Consuming connections
+    #[arg(long, value_name = "N", value_parser = between(1, CONSUMERS_MAX))]
+    consumers: Option<usize>,
+
+    /// Stop after this many messages, cycles, connections or declares, and measure them all
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    count: Option<u64>,
+
+    /// Deliveries owed at which publishers pause [default: 100000]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    in_flight: Option<u64>,
+
+    /// Declare through the first URL, publish to the second and consume from the third
+    #[arg(long)]
+    spread: bool,
+}
+
+impl Arguments {
+    pub(super) fn timing(&self) -> Timing {
+        Timing {
+            warm_up: self.warm_up,
+            duration: self.duration,
+            hold: self.hold,
+        }
+    }
+
+    pub(super) fn shape(&self, workload: Workload) -> Shape {
+        let (shape, given) = (workload.shape(), &self.overrides);
+
+        Shape {
+            size: given.size.unwrap_or(shape.size),
+            persistent: given.persistent.unwrap_or(shape.persistent),
+            unconfirmed: given
+                .unconfirmed
+                .or(shape.unconfirmed)
+                .filter(|&window| window > 0),
+            prefetch: given
+                .prefetch
+                .or(shape.prefetch)
+                .filter(|_| !given.auto_ack),
+            queues: given.queues.unwrap_or(shape.queues),
+            queue_type: given.queue_type.unwrap_or(shape.queue_type),
+            rate: given.rate.or(shape.rate).filter(|&rate| rate > 0),
+            publishers: given.publishers.unwrap_or(shape.publishers),
+            consumers: given.consumers.unwrap_or(shape.consumers),
+            count: given.count.or(shape.count),
+            in_flight: given.in_flight.unwrap_or(shape.in_flight),
+            spread: given.spread || shape.spread,
+            ..shape
+        }
+    }
+}
+
+fn between(least: usize, most: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least as u64..=most as u64)
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    match text.strip_suffix('s').unwrap_or(text).parse() {
+        Ok(seconds @ 0.0..=SECONDS_MAX) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err(format!("expected seconds from 0 to {SECONDS_MAX}")),
+    }
+}
+
+fn positive_seconds(text: &str) -> Result<Duration, String> {
+    match seconds(text)? {
+        Duration::ZERO => Err("expected more than 0 seconds".into()),
+        duration => Ok(duration),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+
+    use super::*;
+
+    fn parse(line: &str) -> Result<Arguments, clap::Error> {
+        let command = Arguments::augment_args(Command::new("bench").no_binary_name(true));
+        Arguments::from_arg_matches(&command.try_get_matches_from(line.split(' '))?)
+    }
+
+    #[test]
+    fn options_change_only_what_they_name() {
+        let arguments = parse("--unconfirmed 0 --auto-ack --persistent=false").unwrap();
+        let shape = arguments.shape(Workload::ManyQueues);
+
+        assert_eq!(
+            (shape.unconfirmed, shape.prefetch, shape.persistent),
+            (None, None, false)
+        );
+        assert_eq!((shape.size, shape.queues), (1024, 500));
+    }
+
+    #[test]
+    fn values_that_cannot_run_are_refused() {
+        for line in [
+            "--size 15",
+            "--queues 0",
+            "--duration 0",
+            "--hold nan",
+            "--runs 0",
+            "fast",
+        ] {
+            assert!(parse(line).is_err(), "{line}");
+        }
+    }
+}

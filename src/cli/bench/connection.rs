@@ -1,0 +1,391 @@
+//! A minimal AMQP client connection with one channel.
+//! It blocks, with a timeout, until [`Connection::set_polled`] hands waiting over to the caller.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use super::broker::Node;
+use super::error::Error;
+use crate::message::{Table, Value};
+use crate::protocol::amqp::codec::{ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER};
+
+pub const CHANNEL: u16 = 1;
+
+/// RabbitMQ's default, which most clients accept.
+const FRAME_MAX: u32 = 128 * 1024;
+
+/// The least that AMQP allows a broker to ask for.
+const FRAME_MIN: u32 = 4096;
+
+/// The read buffer starts small, because there may be thousands of idle connections.
+const INPUT_SIZE_MIN: usize = 2048;
+
+/// Holds several of the largest frames, and still fits a core's cache.
+const INPUT_SIZE_MAX: usize = 512 * 1024;
+
+const REPLY_SUCCESS: u16 = 200;
+
+/// A frame that the connection does not deal with by itself.
+pub enum Incoming<'a> {
+    Method(&'a Method<'a>),
+    Header { body_size: u64 },
+    Body(&'a [u8]),
+}
+
+pub struct Connection {
+    socket: TcpStream,
+    input: Input,
+    output: Vec<u8>,
+    frame_max: u32,
+    timeout: Duration,
+    polled: bool,
+    /// The reason that the broker gave for blocking this connection.
+    blocked: Option<String>,
+}
+
+impl Connection {
+    /// Connects, logs in and opens the channel.
+    pub fn open(node: &Node, timeout: Duration) -> Result<Self, Error> {
+        let socket = connect(&node.address, timeout).map_err(|cause| Error::Connect {
+            address: node.address.clone(),
+            cause,
+        })?;
+
+        let mut connection = Self {
+            socket,
+            input: Input::new(),
+            output: PROTOCOL_HEADER.to_vec(),
+            frame_max: FRAME_MAX,
+            timeout,
+            polled: false,
+            blocked: None,
+        };
+        connection.log_in(node)?;
+        connection.call(&Method::ChannelOpen)?;
+        Ok(connection)
+    }
+
+    fn log_in(&mut self, node: &Node) -> Result<(), Error> {
+        self.wait_for(|method| matches!(method, Method::ConnectionStart { .. }).then_some(()))?;
+
+        self.send(&Method::ConnectionStartOk {
+            client_properties: client_properties(),
+            mechanism: b"PLAIN",
+            response: &[&[0][..], &node.user, &[0], &node.password].concat(),
+            locale: b"en_US",
+        });
+        let offered = self.wait_for(|method| match method {
+            Method::ConnectionTune { frame_max, .. } => Some(*frame_max),
+            _ => None,
+        })?;
+        if offered != 0 {
+            self.frame_max = offered.clamp(FRAME_MIN, FRAME_MAX);
+        }
+
+        // The timeout does the work of heartbeats.
+        self.send(&Method::ConnectionTuneOk {
+            channel_max: CHANNEL,
+            frame_max: self.frame_max,
+            heartbeat: 0,
+        });
+        self.call(&Method::ConnectionOpen {
+            virtual_host: &node.vhost,
+        })
+    }
+
+    pub fn frame_max(&self) -> usize {
+        self.frame_max as usize
+    }
+
+    /// Queues a method for the next flush.
+    pub fn send(&mut self, method: &Method) {
+        let channel = if method.name().starts_with("connection.") {
+            0
+        } else {
+            CHANNEL
+        };
+        method.write_frame(channel, &mut self.output);
+    }
+
+    /// Sends a request and waits for its `-ok`.
+    pub fn call(&mut self, request: &Method) -> Result<(), Error> {
+        self.send(request);
+        self.wait_for(|reply| is_reply(request, reply).then_some(()))
+    }
+
+    /// Flushes, then reads until `pick` accepts a method.
+    pub fn wait_for<T>(&mut self, pick: impl Fn(&Method) -> Option<T>) -> Result<T, Error> {
+        let mut picked = None;
+        loop {
+            self.flush()?;
+            self.read()?;
+            self.dispatch(|incoming, _| {
+                if let (None, Incoming::Method(method)) = (&picked, incoming) {
+                    picked = pick(method);
+                }
+                Ok(())
+            })?;
+
+            if let Some(picked) = picked {
+                return Ok(picked);
+            }
+        }
+    }
+
+    /// Closes politely, so that the broker has taken in everything that was sent.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.set_polled(false)?;
+        self.call(&Method::ConnectionClose {
+            reply_code: REPLY_SUCCESS,
+            reply_text: b"",
+            class_id: 0,
+            method_id: 0,
+        })
+    }
+
+    /// While polled, reads and writes do what they can at once and never wait.
+    pub fn set_polled(&mut self, polled: bool) -> Result<(), Error> {
+        self.polled = polled;
+        Ok(self.socket.set_nonblocking(polled)?)
+    }
+
+    pub fn has_output(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
+        while self.has_output() {
+            let written = self.write(&self.output)?;
+            self.output.drain(..written);
+
+            if self.polled {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes straight from the caller's buffer. Returns how much the socket took.
+    pub fn write(&self, bytes: &[u8]) -> Result<usize, Error> {
+        (&self.socket)
+            .write(bytes)
+            .or_else(|cause| self.excuse(cause))
+    }
+
+    /// Reads from the socket once.
+    pub fn read(&mut self) -> Result<(), Error> {
+        self.input.end += match self.socket.read(self.input.space()) {
+            Ok(0) => return Err(Error::Disconnected),
+            Ok(length) => length,
+            Err(cause) => self.excuse(cause)?,
+        };
+        Ok(())
+    }
+
+    /// Passes each whole frame that has been read to `handle`, along with the buffer for replies.
+    #[inline]
+    pub fn dispatch(
+        &mut self,
+        mut handle: impl FnMut(Incoming, &mut Vec<u8>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let frame_max = self.frame_max();
+        while let Some((frame, length)) = Frame::parse(self.input.unread(), frame_max)? {
+            let output = &mut self.output;
+
+            match frame.kind {
+                FrameKind::Method => match &Method::decode(frame.payload)? {
+                    Method::ConnectionClose {
+                        reply_code,
+                        reply_text,
+                        ..
+                    }
+                    | Method::ChannelClose {
+                        reply_code,
+                        reply_text,
+                        ..
+                    } => {
+                        let text = String::from_utf8_lossy(reply_text).into();
+                        return Err(Error::Refused {
+                            code: *reply_code,
+                            text,
+                        });
+                    }
+                    Method::ConnectionBlocked { reason } => {
+                        self.blocked = Some(String::from_utf8_lossy(reason).into());
+                    }
+                    Method::ConnectionUnblocked => self.blocked = None,
+                    method => handle(Incoming::Method(method), output)?,
+                },
+                FrameKind::Header => {
+                    let body_size = ContentHeader::decode(frame.payload)?.body_size;
+                    handle(Incoming::Header { body_size }, output)?;
+                }
+                FrameKind::Body => handle(Incoming::Body(frame.payload), output)?,
+                FrameKind::Heartbeat => {}
+            }
+            self.input.start += length;
+        }
+        Ok(())
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.blocked.is_some()
+    }
+
+    /// The best explanation for a broker that makes no progress.
+    pub fn stall(&self) -> Error {
+        self.blocked
+            .clone()
+            .map_or(Error::Stalled(self.timeout), Error::Blocked)
+    }
+
+    /// Turns a failure that only means "try again" into a transfer of no bytes.
+    fn excuse(&self, cause: io::Error) -> Result<usize, Error> {
+        match cause.kind() {
+            ErrorKind::Interrupted => Ok(0),
+            ErrorKind::WouldBlock if self.polled => Ok(0),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => Err(self.stall()),
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Err(Error::Disconnected),
+            _ => Err(cause.into()),
+        }
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+fn is_reply(request: &Method, reply: &Method) -> bool {
+    reply.name().strip_suffix("-ok") == Some(request.name())
+}
+
+fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+    for candidate in address.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
+    }
+
+    let socket = outcome?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(timeout))?;
+    socket.set_write_timeout(Some(timeout))?;
+    Ok(socket)
+}
+
+fn client_properties() -> Table {
+    let capabilities = [
+        "authentication_failure_close",
+        "basic.nack",
+        "connection.blocked",
+        "consumer_cancel_notify",
+        "publisher_confirms",
+    ];
+    let capabilities = Table::from_iter(capabilities.map(|name| (name, Value::Bool(true))));
+
+    Table::from_iter([
+        ("product", "warren bench".into()),
+        ("capabilities", capabilities.into()),
+    ])
+}
+
+/// The read buffer. Bytes from `start` to `end` have been read but not parsed.
+struct Input {
+    bytes: Vec<u8>,
+    start: usize,
+    end: usize,
+}
+
+impl Input {
+    fn new() -> Self {
+        Self {
+            bytes: vec![0; INPUT_SIZE_MIN],
+            start: 0,
+            end: 0,
+        }
+    }
+
+    #[inline]
+    fn unread(&self) -> &[u8] {
+        &self.bytes[self.start..self.end]
+    }
+
+    /// Room for the next read, never empty. The buffer grows when reads fill it.
+    fn space(&mut self) -> &mut [u8] {
+        if self.end == self.bytes.len() {
+            self.bytes.resize((self.end * 2).min(INPUT_SIZE_MAX), 0);
+        }
+
+        if self.start == self.end || self.end > self.bytes.len() / 2 {
+            self.bytes.copy_within(self.start..self.end, 0);
+            self.end -= self.start;
+            self.start = 0;
+        }
+        &mut self.bytes[self.end..]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::thread;
+
+    use super::*;
+
+    /// Opens a connection to a server that sends `greeting` and then waits for it to end.
+    fn open_to(greeting: Vec<u8>, timeout: Duration) -> Error {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let node = Node {
+            address: listener.local_addr().unwrap().to_string(),
+            user: Vec::new(),
+            password: Vec::new(),
+            vhost: Vec::new(),
+        };
+
+        let server = thread::spawn(move || {
+            let (mut socket, _) = listener.accept()?;
+            socket.write_all(&greeting)?;
+            io::copy(&mut socket, &mut io::sink())
+        });
+
+        let error = Connection::open(&node, timeout).err().unwrap();
+        server.join().unwrap().ok();
+        error
+    }
+
+    #[test]
+    fn refusal_is_reported_in_the_brokers_words() {
+        let mut greeting = Vec::new();
+        Method::ConnectionClose {
+            reply_code: 403,
+            reply_text: b"no",
+            class_id: 0,
+            method_id: 0,
+        }
+        .write_frame(0, &mut greeting);
+
+        let error = open_to(greeting, Duration::from_secs(60));
+        assert_eq!(error.to_string(), "the broker refused: 403 no");
+    }
+
+    #[test]
+    fn other_protocol_is_reported() {
+        let error = open_to(
+            b"HTTP/1.1 400 Bad Request".to_vec(),
+            Duration::from_secs(60),
+        );
+
+        assert!(matches!(error, Error::Protocol(_)));
+    }
+
+    #[test]
+    fn silence_is_reported_as_a_stall() {
+        assert!(matches!(
+            open_to(Vec::new(), Duration::from_millis(50)),
+            Error::Stalled(_)
+        ));
+    }
+}

@@ -1,0 +1,279 @@
+//! The named workloads, and the shape that each stands for.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+const KIB: usize = 1024;
+
+/// Deliveries that may be owed at once. Without a cap, a broker that takes messages faster than it
+/// delivers them would be measured on its backlog, and need unbounded time to drain.
+const IN_FLIGHT_DEFAULT: u64 = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// 16 B, auto-ack
+    Transient,
+    /// 1 KiB, prefetch 1,000
+    Acked,
+    /// 1 KiB persistent, 1,000 unconfirmed, prefetch 1,000
+    Durable,
+    /// `durable` with 1 unconfirmed
+    DurableOne,
+    /// 256 KiB persistent, 32 unconfirmed
+    Large,
+    /// 256 B to 20 queues, auto-ack
+    Fanout,
+    /// 256 B, 10 queues, 3,000 patterns, auto-ack
+    Topic,
+    /// `durable` over 500 queues, prefetch 100
+    ManyQueues,
+    /// 256 B at 10,000 a second, auto-ack
+    Latency,
+    /// Declare an exclusive queue, bind it, delete it
+    Churn,
+    /// Fill a queue with 2,000,000 messages as in `durable`, then drain it
+    Backlog,
+    /// Only fill the backlog, and leave it there
+    BacklogFill,
+    /// Only drain what `backlog-fill` left
+    BacklogDrain,
+    /// Open 10,000 idle connections
+    Connections,
+    /// Declare 5,000 durable queues
+    Declare,
+    /// `acked` with queue, publisher and consumer on three nodes
+    Forwarded,
+    /// `churn` on one node of a cluster
+    ClusterChurn,
+    /// `durable` on a quorum queue
+    Mirrored,
+    /// `mirrored` with 1 unconfirmed
+    MirroredOne,
+    /// `mirrored` over 100 queues, prefetch 100
+    MirroredMany,
+    /// `mirrored` at 2,000 a second
+    MirroredLatency,
+    /// Declare 1,000 quorum queues
+    IdleMirrored,
+}
+
+/// What a run does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Activity {
+    /// Publishes and consumes at once.
+    Flow,
+    Backlog,
+    Fill,
+    Drain,
+    Churn,
+    Connect,
+    Declare,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Routing {
+    /// Through the default exchange, to each queue in turn.
+    Direct,
+    /// Every message to every queue.
+    Fanout,
+    /// Each message matches one pattern, and the patterns take turns.
+    Topic { patterns: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum QueueType {
+    Classic,
+    Quorum,
+}
+
+/// Every parameter of a run. The command line can override most of them.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Shape {
+    pub activity: Activity,
+    pub routing: Routing,
+    pub size: usize,
+    pub persistent: bool,
+    /// The confirm window of each publisher, or `None` for no confirms.
+    pub unconfirmed: Option<u64>,
+    /// `None` means auto-ack.
+    pub prefetch: Option<u16>,
+    pub queues: usize,
+    pub queue_type: QueueType,
+    /// Messages a second from all publishers together.
+    pub rate: Option<u64>,
+    pub publishers: usize,
+    pub consumers: usize,
+    /// Messages or operations. `None` means as many as time allows.
+    pub count: Option<u64>,
+    pub in_flight: u64,
+    /// Whether queues, publishers and consumers are on different nodes.
+    pub spread: bool,
+}
+
+/// The times that apply to every run.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub warm_up: Duration,
+    pub duration: Duration,
+    /// How long idle connections and queues are kept.
+    pub hold: Duration,
+}
+
+impl Workload {
+    /// What runs when no workload is named: those for one node that end after a fixed time.
+    pub const DEFAULT: [Self; 10] = [
+        Self::Transient,
+        Self::Acked,
+        Self::Durable,
+        Self::DurableOne,
+        Self::Large,
+        Self::Fanout,
+        Self::Topic,
+        Self::ManyQueues,
+        Self::Latency,
+        Self::Churn,
+    ];
+
+    pub fn name(self) -> String {
+        self.to_possible_value()
+            .map(|value| value.get_name().into())
+            .unwrap_or_default()
+    }
+
+    pub fn shape(self) -> Shape {
+        use Activity::{Backlog, Churn, Connect, Declare, Drain, Fill};
+
+        let transient = Shape {
+            activity: Activity::Flow,
+            routing: Routing::Direct,
+            size: 16,
+            persistent: false,
+            unconfirmed: None,
+            prefetch: None,
+            queues: 1,
+            queue_type: QueueType::Classic,
+            rate: None,
+            publishers: 1,
+            consumers: 1,
+            count: None,
+            in_flight: IN_FLIGHT_DEFAULT,
+            spread: false,
+        };
+        let small = Shape {
+            size: 256,
+            ..transient
+        };
+        let acked = Shape {
+            size: KIB,
+            prefetch: Some(1_000),
+            ..transient
+        };
+        let durable = Shape {
+            persistent: true,
+            unconfirmed: Some(1_000),
+            ..acked
+        };
+        let backlog = Shape {
+            activity: Backlog,
+            count: Some(2_000_000),
+            ..durable
+        };
+        let mirrored = Shape {
+            queue_type: QueueType::Quorum,
+            ..durable
+        };
+
+        match self {
+            Self::Transient => transient,
+            Self::Acked => acked,
+            Self::Durable => durable,
+            Self::DurableOne => Shape {
+                unconfirmed: Some(1),
+                ..durable
+            },
+            Self::Large => Shape {
+                size: 256 * KIB,
+                unconfirmed: Some(32),
+                ..durable
+            },
+            Self::Fanout => Shape {
+                routing: Routing::Fanout,
+                queues: 20,
+                ..small
+            },
+            Self::Topic => Shape {
+                routing: Routing::Topic { patterns: 3_000 },
+                queues: 10,
+                ..small
+            },
+            Self::ManyQueues => Shape {
+                queues: 500,
+                prefetch: Some(100),
+                ..durable
+            },
+            Self::Latency => Shape {
+                rate: Some(10_000),
+                ..small
+            },
+            Self::Churn | Self::ClusterChurn => Shape {
+                activity: Churn,
+                ..transient
+            },
+            Self::Backlog => backlog,
+            Self::BacklogFill => Shape {
+                activity: Fill,
+                ..backlog
+            },
+            Self::BacklogDrain => Shape {
+                activity: Drain,
+                ..backlog
+            },
+            Self::Connections => Shape {
+                activity: Connect,
+                count: Some(10_000),
+                ..transient
+            },
+            Self::Declare => Shape {
+                activity: Declare,
+                count: Some(5_000),
+                ..durable
+            },
+            Self::Forwarded => Shape {
+                spread: true,
+                ..acked
+            },
+            Self::Mirrored => mirrored,
+            Self::MirroredOne => Shape {
+                unconfirmed: Some(1),
+                ..mirrored
+            },
+            Self::MirroredMany => Shape {
+                queues: 100,
+                prefetch: Some(100),
+                ..mirrored
+            },
+            Self::MirroredLatency => Shape {
+                rate: Some(2_000),
+                ..mirrored
+            },
+            Self::IdleMirrored => Shape {
+                activity: Declare,
+                count: Some(1_000),
+                ..mirrored
+            },
+        }
+    }
+}
+
+impl Activity {
+    /// Whether this is half of a backlog, whose queue outlives the command.
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::Fill | Self::Drain)
+    }
+}

@@ -1,0 +1,259 @@
+"""Runs Warren and RabbitMQ nodes on loopback, and reads what they use from Linux's /proc."""
+
+import http.client
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+LOOPBACK = "127.0.0.1"
+
+# RabbitMQ reads its whole backlog after a crash, which can take minutes.
+READY_TIMEOUT_S = 600.0
+
+# Polls are spaced at this share of the time waited: precise, yet no load on a slow start.
+POLL_SHARE = 0.01
+POLL_INTERVAL_MIN_S = 0.002
+
+
+class RunError(Exception):
+    """A measurement that could not be taken."""
+
+
+class Node(ABC):
+    """One broker process, with its files under `directory`."""
+
+    def __init__(self, directory: Path, name: str, port: int) -> None:
+        self.directory = directory
+        self.name = name
+        self.port = port
+        self.process: subprocess.Popen[bytes] | None = None
+
+    @abstractmethod
+    def command(self) -> tuple[list[str], dict[str, str]]:
+        """The arguments, and what to add to the environment."""
+
+    @abstractmethod
+    def is_ready(self) -> bool: ...
+
+    @abstractmethod
+    def pid(self) -> int:
+        """The process that does the broker's work."""
+
+    @property
+    def log(self) -> Path:
+        return self.directory / f"{self.name}.log"
+
+    def is_listening(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((LOOPBACK, self.port)) == 0
+
+    def start(self) -> None:
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((LOOPBACK, self.port))
+            except OSError as error:
+                raise RunError(f"{self.name} needs port {self.port}: {error}") from error
+
+        arguments, environment = self.command()
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                arguments,
+                env=os.environ | environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def await_ready(self) -> None:
+        started = time.monotonic()
+
+        while not self.is_ready():
+            waited = time.monotonic() - started
+            exited = self.process is None or self.process.poll() is not None
+            if exited or waited > READY_TIMEOUT_S:
+                last_words = self.log.read_text(errors="replace").strip()[-400:]
+                raise RunError(f"{self.name} did not become ready: {last_words}")
+
+            time.sleep(max(POLL_INTERVAL_MIN_S, waited * POLL_SHARE))
+
+    def send_signal(self, number: signal.Signals) -> None:
+        if self.process is not None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, number)
+
+    def kill(self) -> None:
+        if self.process is None:
+            return
+
+        was_running = self.process.poll() is None
+        self.send_signal(signal.SIGKILL)
+        self.process.wait()
+        self.process = None
+
+        # The broker may be a child of the process that was waited for, and die a moment later.
+        while was_running and self.is_listening():
+            time.sleep(POLL_INTERVAL_MIN_S)
+
+    def resident_bytes(self) -> int:
+        pages = Path(f"/proc/{self.pid()}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+    def cpu_seconds(self) -> float:
+        after_name = Path(f"/proc/{self.pid()}/stat").read_text().rpartition(")")[2].split()
+        user, system = after_name[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+class WarrenNode(Node):
+    def __init__(self, directory: Path, offset: int, binary: Path, join: str, secret: str) -> None:
+        super().__init__(directory, f"warren-{offset}", 5672 + offset)
+        self.offset = offset
+        self.binary = binary
+        self.join = join
+        self.secret = secret
+
+    def command(self) -> tuple[list[str], dict[str, str]]:
+        arguments = [str(self.binary), "serve", "--data-dir", str(self.directory / self.name)]
+        arguments += ["--name", self.name, "--port-offset", str(self.offset)]
+
+        if not self.join:
+            return arguments, {}
+        return [*arguments, "--join", self.join], {"WARREN_CLUSTER_SECRET": self.secret}
+
+    def is_ready(self) -> bool:
+        connection = http.client.HTTPConnection(LOOPBACK, 15672 + self.offset, timeout=5)
+        try:
+            connection.request("GET", "/health/ready")
+            return connection.getresponse().status == http.client.OK
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+
+    def pid(self) -> int:
+        if self.process is None:
+            raise RunError(f"{self.name} is not running")
+        return self.process.pid
+
+
+class RabbitNode(Node):
+    SCRIPT = REPOSITORY / "tests/peers/rabbitmq"
+
+    def __init__(self, directory: Path, number: int, cluster_size: int) -> None:
+        super().__init__(directory, f"rabbitmq-{number}", 5700 + number)
+        self.number = number
+        self.cluster_size = cluster_size
+
+    def command(self) -> tuple[list[str], dict[str, str]]:
+        arguments = [str(self.SCRIPT), str(self.number), str(self.cluster_size)]
+        return arguments, {"PEERS": str(self.directory)}
+
+    def is_ready(self) -> bool:
+        # RabbitMQ opens its port last.
+        return self.is_listening()
+
+    def pid(self) -> int:
+        return int((self.directory / f"node-{self.number}/pid").read_text())
+
+
+class Cluster:
+    """Nodes of one broker, and how long they took to become ready."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes = nodes
+        self.ready_seconds = 0.0
+
+    @property
+    def urls(self) -> str:
+        return ",".join(f"amqp://{LOOPBACK}:{node.port}" for node in self.nodes)
+
+    def start(self) -> None:
+        started = time.monotonic()
+        for node in self.nodes:
+            node.start()
+        for node in self.nodes:
+            node.await_ready()
+        self.ready_seconds = time.monotonic() - started
+
+    def kill(self) -> None:
+        for node in self.nodes:
+            node.kill()
+
+    def resident_bytes(self) -> int:
+        return sum(node.resident_bytes() for node in self.nodes)
+
+    def cpu_seconds(self) -> float:
+        return sum(node.cpu_seconds() for node in self.nodes)
+
+
+class Broker(ABC):
+    name: str
+
+    @abstractmethod
+    def nodes(self, directory: Path, size: int) -> list[Node]: ...
+
+    @contextmanager
+    def running(self, parent: Path, size: int) -> Iterator[Cluster]:
+        """A ready cluster with no data, of which nothing is left afterwards."""
+        directory = Path(tempfile.mkdtemp(prefix=f"{self.name.lower()}-", dir=parent))
+        cluster = Cluster(self.nodes(directory, size))
+        try:
+            cluster.start()
+            yield cluster
+        finally:
+            cluster.kill()
+            shutil.rmtree(directory, ignore_errors=True)
+
+
+class Warren(Broker):
+    name = "Warren"
+
+    # Clear of a node on the default ports, and of `warren local-cluster`.
+    OFFSETS = (600, 700, 800)
+
+    def __init__(self, binary: Path) -> None:
+        self.binary = binary
+
+    def nodes(self, directory: Path, size: int) -> list[Node]:
+        offsets = self.OFFSETS[:size]
+        join = ",".join(f"{LOOPBACK}:{25672 + offset}" for offset in offsets) if size > 1 else ""
+        secret = secrets.token_hex(32)
+
+        return [WarrenNode(directory, offset, self.binary, join, secret) for offset in offsets]
+
+
+class RabbitMQ(Broker):
+    name = "RabbitMQ"
+
+    # A cluster must be nodes 1 to N. A single node keeps clear of those, which tests use.
+    SINGLE_NODE = 9
+
+    def __init__(self) -> None:
+        subprocess.run([RabbitNode.SCRIPT, "--install"], check=True)
+
+        temporary = os.environ.get("TMPDIR") or "/tmp"
+        self.installation = Path(os.environ.get("PEERS") or f"{temporary}/peers", "rabbit")
+
+    def nodes(self, directory: Path, size: int) -> list[Node]:
+        # The script keeps data beside its installation, and the data must be on Warren's disk.
+        (directory / "rabbit").symlink_to(self.installation.resolve())
+
+        # Nodes that start together would race to write the Erlang cookie.
+        cookie = directory / ".erlang.cookie"
+        cookie.touch(mode=0o600)
+        cookie.write_text(secrets.token_hex(16))
+
+        numbers = range(1, size + 1) if size > 1 else [self.SINGLE_NODE]
+        return [RabbitNode(directory, number, size) for number in numbers]

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::connection::Connection;
 use super::error::Error;
+use crate::protocol::amqp::codec::Method;
 
 const DEFAULT_PORT: u16 = 5672;
 const DEFAULT_LOGIN: &str = "guest";
@@ -75,13 +76,22 @@ impl Broker {
         self.nodes.len() > Role::Consume as usize
     }
 
+    /// A connection to the first node, without a channel.
+    pub fn connect_idle(&self) -> Result<Connection, Error> {
+        Connection::open(&self.nodes[0], self.timeout)
+    }
+
+    /// A connection with its channel open.
     pub fn connect(&self, role: Role, spread: bool) -> Result<Connection, Error> {
         let index = if spread {
             role as usize % self.nodes.len()
         } else {
             0
         };
-        Connection::open(&self.nodes[index], self.timeout)
+
+        let mut connection = Connection::open(&self.nodes[index], self.timeout)?;
+        connection.call(&Method::ChannelOpen)?;
+        Ok(connection)
     }
 }
 

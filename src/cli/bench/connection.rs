@@ -46,7 +46,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects, logs in and opens the channel.
+    /// Connects and logs in. The channel is not open yet.
     pub fn open(node: &Node, timeout: Duration) -> Result<Self, Error> {
         let socket = connect(&node.address, timeout).map_err(|cause| Error::Connect {
             address: node.address.clone(),
@@ -63,7 +63,6 @@ impl Connection {
             blocked: None,
         };
         connection.log_in(node)?;
-        connection.call(&Method::ChannelOpen)?;
         Ok(connection)
     }
 

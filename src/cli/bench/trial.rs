@@ -73,7 +73,7 @@ impl Trial<'_> {
         let mut connections = Vec::new();
         let rate = self.repeat(|| {
             broker
-                .connect(Role::Declare, false)
+                .connect_idle()
                 .map(|connection| connections.push(connection))
         })?;
         self.progress.hold(self.timing.hold)?;

@@ -1,0 +1,4 @@
+//! The Rust integration tests. They share one binary, because linking is most of their cost.
+
+mod lapin_client;
+mod node;

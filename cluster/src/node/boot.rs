@@ -108,9 +108,23 @@ impl Node {
                     self.view.write().awaited = awaited;
                     let _ = timeout(REVIEW_PERIOD, self.wake_boot.notified()).await;
                 }
-                Step::Enrol => return self.enrol().await.map_err(store_failed),
+                Step::Enrol => break,
             }
         }
+
+        self.enrol().await.map_err(store_failed)?;
+        self.sync_catch_up().await.map_err(store_failed)
+    }
+
+    /// What peers send is stored without waiting. But a node that serves must have its cluster and
+    /// roster on disk, or after a crash it would take itself for empty.
+    async fn sync_catch_up(&self) -> io::Result<()> {
+        if self.state.lock().links_made == 0 {
+            return Ok(());
+        }
+
+        let committed = self.commit(&mut self.state.lock(), Record::default());
+        committed.wait().await
     }
 
     fn log_wait(&self, awaited: &str) {

@@ -32,3 +32,33 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
 pub(crate) fn malformed(reason: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason.to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Old {
+        kept: u8,
+    }
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct New {
+        #[serde(default)]
+        added: u8,
+        kept: u8,
+    }
+
+    #[test]
+    fn added_field_is_survived_both_ways_but_a_new_version_is_refused() {
+        let (old, new) = (Old { kept: 1 }, New { added: 0, kept: 1 });
+        assert_eq!(decode::<Old>(&encode(&new)).unwrap(), old);
+        assert_eq!(decode::<New>(&encode(&old)).unwrap(), new);
+
+        let mut later = encode(&old).to_vec();
+        later[0] += 1;
+        assert!(decode::<Old>(&later).is_err());
+    }
+}

@@ -307,3 +307,50 @@ fn at_most(count: u32, limit: usize, what: &str) -> io::Result<usize> {
         _ => Err(malformed(format!("{count} {what}; the limit is {limit}"))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packets_survive_any_slicing_and_any_reads() {
+        let bodies = vec![Bytes::new(), vec![9; 70].into(), Bytes::new()];
+        let envelope = Bytes::from("envelope");
+        let packets = [
+            Packet::new(Kind::Frame, Frame { envelope, bodies }),
+            Packet::new(Kind::Reply(7), Frame::default()),
+        ];
+
+        for (turn_size, read_size) in (6..40).flat_map(|turn| (1..9).map(move |read| (turn, read)))
+        {
+            let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
+            encoder.take(&mut [packets.clone().into(), packets.clone().into()]);
+
+            let mut decoded = Vec::new();
+            while !encoder.is_empty() {
+                let mut batch = Vec::new();
+                encoder.encode(&mut batch, turn_size);
+                for read in batch.chunks(read_size) {
+                    decoder.decode(read, &mut decoded).unwrap();
+                }
+            }
+            assert_eq!(decoded, [packets.clone(), packets.clone()].concat());
+        }
+    }
+
+    #[test]
+    fn bad_lanes_kinds_and_lengths_are_errors() {
+        let decode = |lane, kind, body_count: u32, length: u32| {
+            let mut bytes = vec![lane, 0, 0, 0, 17, kind, 0, 0, 0, 0, 0, 0, 0, 0];
+            bytes.put_u32(body_count);
+            bytes.put_u32(length);
+            Decoder::default().decode(&bytes, &mut Vec::new())
+        };
+
+        assert!(decode(0, 2, 1, 1).is_ok());
+        assert!(decode(2, 2, 1, 1).is_err());
+        assert!(decode(0, 9, 1, 1).is_err());
+        assert!(decode(0, 2, u32::MAX, 1).is_err());
+        assert!(decode(0, 2, 1, PART_SIZE_MAX as u32 + 1).is_err());
+    }
+}

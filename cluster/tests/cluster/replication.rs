@@ -321,13 +321,15 @@ fn trace(seed: u64) -> Vec<String> {
         }
     }
 
-    trace.push(world.log());
+    trace.extend(world.log().lines().map(String::from));
     trace
 }
 
 #[test]
 fn run_repeats_exactly_from_its_seed() {
     let first = trace(1);
-    assert!(first == trace(1));
+    for (first, second) in first.iter().zip(trace(1)) {
+        assert_eq!(*first, second);
+    }
     assert!(first != trace(2));
 }

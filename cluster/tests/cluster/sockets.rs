@@ -9,7 +9,7 @@ use warren_cluster::host::Host;
 use warren_cluster::{Cluster, Config, Event, Frame, Lane, StartError, Stored};
 
 use crate::application::{MemoryStore, Recorder, bytes, put};
-use crate::world::{TRIO, config};
+use crate::world::{TRIO, config, subscribe_all_threads};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -104,6 +104,7 @@ async fn scenario() {
 
 #[test]
 fn three_nodes_work_over_real_sockets() {
+    subscribe_all_threads();
     let system = actix_rt::System::new();
     system.block_on(async { timeout(PATIENCE, scenario()).await.unwrap() });
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Once};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -37,6 +37,14 @@ pub fn config(name: &str, join: &[&str]) -> Config {
     }
 }
 
+/// Tracing turns a log line off for the whole process if a thread with no subscriber reaches it
+/// first. So every test that runs nodes first gives all threads one.
+pub fn subscribe_all_threads() {
+    static ONCE: Once = Once::new();
+
+    ONCE.call_once(|| tracing_subscriber::fmt().with_writer(io::sink).init());
+}
+
 type Job = Box<dyn FnOnce(Cluster) -> LocalBoxFuture<'static, ()>>;
 
 /// One boot of a node.
@@ -65,6 +73,7 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64) -> World {
+        subscribe_all_threads();
         let log = Log::default();
         let writer = log.clone();
         let subscriber = tracing_subscriber::fmt().without_time();

@@ -1,0 +1,354 @@
+//! Who gets which message. Every live message is either ready or held by one channel.
+//!
+//! Ready messages go out lowest position first, so a requeued one returns to its place.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::request::{Answer, ChannelId, ConsumerId, Counts, Credit, Delivery, Incarnation, News};
+use crate::message::Batch;
+use crate::storage::{MessageStore, Position, Ranges};
+
+/// With several consumers, each turn takes this fraction of a fair share. So a short queue
+/// alternates message by message, and a long one still moves in batches.
+const TURNS_PER_SHARE: u64 = 16;
+
+type ConsumerKey = (ChannelId, ConsumerId);
+
+/// News for a channel, with the batches that belong to it.
+pub type Outgoing = (ChannelId, News, SmallVec<[Batch; 1]>);
+
+pub struct Dispatcher {
+    incarnation: Incarnation,
+    ready: Ranges,
+    held: BTreeMap<ChannelId, Ranges>,
+    unsettled: u64,
+    /// Positions before this one may have been delivered.
+    delivered_end: Position,
+    delivered: u64,
+    consumers: BTreeMap<ConsumerKey, Consumer>,
+    /// Consumers with credit, in turn.
+    turns: VecDeque<ConsumerKey>,
+    /// Metered consumers that have no credit and have not been told that messages are ready.
+    dormant: Vec<ConsumerKey>,
+    /// Metered consumers that may be holding credit.
+    borrowers: Vec<ConsumerKey>,
+    fetchers: VecDeque<ChannelId>,
+}
+
+struct Consumer {
+    credit: Credit,
+    is_exclusive: bool,
+    is_metered: bool,
+    has_turn: bool,
+    is_waiting: bool,
+    /// Where this pass's deliveries to it are collected.
+    outgoing: Option<usize>,
+}
+
+impl Consumer {
+    fn has_credit(&self) -> bool {
+        self.credit.messages > 0 && self.credit.bytes > 0
+    }
+}
+
+impl Dispatcher {
+    pub fn new(incarnation: Incarnation, live: Ranges, delivered_end: Position) -> Self {
+        Self {
+            incarnation,
+            ready: live,
+            held: BTreeMap::new(),
+            unsettled: 0,
+            delivered_end,
+            delivered: 0,
+            consumers: BTreeMap::new(),
+            turns: VecDeque::new(),
+            dormant: Vec::new(),
+            borrowers: Vec::new(),
+            fetchers: VecDeque::new(),
+        }
+    }
+
+    pub fn incarnation(&self) -> Incarnation {
+        self.incarnation
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts {
+            ready: self.ready.count(),
+            unsettled: self.unsettled,
+            consumers: self.consumers.len() as u64,
+        }
+    }
+
+    pub fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    pub fn delivered_end(&self) -> Position {
+        self.delivered_end
+    }
+
+    /// The next position that would be delivered for the first time.
+    pub fn next_new(&self) -> Position {
+        let new = self.ready.within(self.delivered_end..Position::MAX).next();
+        new.map_or(self.delivered_end, |range| range.start)
+    }
+
+    pub fn has_readers(&self) -> bool {
+        !self.consumers.is_empty() || !self.fetchers.is_empty()
+    }
+
+    /// Whether a message is ready for a reader that could take it.
+    pub fn has_work(&self) -> bool {
+        !self.ready.is_empty() && !(self.turns.is_empty() && self.fetchers.is_empty())
+    }
+
+    pub fn add(&mut self, positions: Range<Position>) {
+        self.ready.insert(positions);
+    }
+
+    /// Takes positions out of the ready ones, wherever they are.
+    pub fn withdraw(&mut self, positions: Range<Position>) {
+        self.ready.remove(positions);
+    }
+
+    pub fn take_ready(&mut self) -> Ranges {
+        std::mem::take(&mut self.ready)
+    }
+
+    /// False if exclusive use forbids it.
+    pub fn subscribe(&mut self, key: ConsumerKey, is_exclusive: bool, is_metered: bool) -> bool {
+        let other = self.consumers.values().next();
+        if other.is_some_and(|other| is_exclusive || other.is_exclusive) {
+            return false;
+        }
+
+        let consumer = Consumer {
+            credit: Credit::default(),
+            is_exclusive,
+            is_metered,
+            has_turn: false,
+            is_waiting: false,
+            outgoing: None,
+        };
+        self.consumers.insert(key, consumer);
+        self.dormant.extend(is_metered.then_some(key));
+        true
+    }
+
+    pub fn cancel(&mut self, key: ConsumerKey) {
+        let Some(consumer) = self.consumers.remove(&key) else {
+            return;
+        };
+
+        if consumer.has_turn {
+            self.turns.retain(|other| *other != key);
+        }
+        if consumer.is_metered {
+            self.dormant.retain(|other| *other != key);
+            self.borrowers.retain(|other| *other != key);
+        }
+    }
+
+    /// Ends a channel's consumers and fetches. It keeps what it holds.
+    pub fn cancel_all(&mut self, channel: ChannelId) {
+        let all = (channel, ConsumerId(0))..=(channel, ConsumerId(u64::MAX));
+        while let Some((&key, _)) = self.consumers.range(all.clone()).next() {
+            self.cancel(key);
+        }
+        self.fetchers.retain(|other| *other != channel);
+    }
+
+    pub fn meter(&mut self, key: ConsumerKey) {
+        if let Some(consumer) = self.consumers.get_mut(&key)
+            && !std::mem::replace(&mut consumer.is_metered, true)
+        {
+            consumer.credit.messages = 0;
+            self.dormant.push(key);
+        }
+    }
+
+    pub fn grant(&mut self, key: ConsumerKey, credit: Credit) {
+        let Some(consumer) = self.consumers.get_mut(&key) else {
+            return;
+        };
+
+        if consumer.is_metered && credit.messages > 0 {
+            consumer.is_waiting = false;
+            self.borrowers.push(key);
+        }
+        consumer.credit.messages = consumer.credit.messages.saturating_add(credit.messages);
+        consumer.credit.bytes = consumer.credit.bytes.saturating_add(credit.bytes);
+
+        if consumer.has_credit() && !std::mem::replace(&mut consumer.has_turn, true) {
+            self.turns.push_back(key);
+        }
+    }
+
+    pub fn fetch(&mut self, channel: ChannelId) {
+        self.fetchers.push_back(channel);
+    }
+
+    /// Takes positions from a channel, and reports the parts that it really held.
+    pub fn release(
+        &mut self,
+        channel: ChannelId,
+        positions: Range<Position>,
+        mut released: impl FnMut(Range<Position>),
+    ) {
+        if let Some(held) = self.held.get_mut(&channel) {
+            held.take(positions, |part| {
+                self.unsettled -= part.end - part.start;
+                released(part);
+            });
+        }
+    }
+
+    pub fn requeue(&mut self, channel: ChannelId, positions: Range<Position>) {
+        let mut ready = std::mem::take(&mut self.ready);
+        self.release(channel, positions, |part| ready.insert(part));
+        self.ready = ready;
+    }
+
+    pub fn requeue_all(&mut self, channel: ChannelId) {
+        self.requeue(channel, 0..Position::MAX);
+        self.held.remove(&channel);
+    }
+
+    /// Gives a channel back a delivery that it still holds, if nobody else has it by now.
+    pub fn reclaim(&mut self, channel: ChannelId, positions: Range<Position>) {
+        let held = self.held.entry(channel).or_default();
+        let delivered = positions.start..positions.end.min(self.delivered_end);
+
+        self.ready.take(delivered, |part| {
+            self.unsettled += part.end - part.start;
+            held.insert(part);
+        });
+    }
+
+    /// Hands out ready messages before `limit`, as far as credit and bodies in memory go.
+    pub fn dispatch(&mut self, store: &mut MessageStore, limit: Position, out: &mut Vec<Outgoing>) {
+        while let Some(&channel) = self.fetchers.front() {
+            let (delivery, batches) = match self.take(store, limit, channel, 1, usize::MAX) {
+                Some((delivery, batch)) => (Some(delivery), [batch].into()),
+                None if self.ready.is_empty() => (None, SmallVec::new()),
+                None => return,
+            };
+
+            let answer = Answer::Fetched(delivery, self.ready.count());
+            out.push((channel, News::Answer(answer), batches));
+            self.fetchers.pop_front();
+        }
+
+        let start = out.len();
+        self.take_turns(store, limit, out);
+        for (channel, news, _) in &out[start..] {
+            if let News::Deliver(id, _) = news
+                && let Some(consumer) = self.consumers.get_mut(&(*channel, *id))
+            {
+                consumer.outgoing = None;
+            }
+        }
+
+        self.account_for_metered(out);
+    }
+
+    fn take_turns(&mut self, store: &mut MessageStore, limit: Position, out: &mut Vec<Outgoing>) {
+        while !self.ready.is_empty()
+            && let Some(&key) = self.turns.front()
+            && let Some(consumer) = self.consumers.get_mut(&key)
+        {
+            if !consumer.has_credit() {
+                consumer.has_turn = false;
+                self.turns.pop_front();
+                continue;
+            }
+
+            let share = match self.turns.len() as u64 {
+                1 => u64::MAX,
+                rivals => (self.ready.count() / (rivals * TURNS_PER_SHARE)).max(1),
+            };
+            let Credit { messages, bytes } = consumer.credit;
+            let taken = self.take(store, limit, key.0, messages.min(share), bytes as usize);
+            let (Some((delivery, batch)), Some(consumer)) = (taken, self.consumers.get_mut(&key))
+            else {
+                return;
+            };
+
+            consumer.credit.messages -= batch.count();
+            consumer.credit.bytes -= batch.size() as i64;
+            let index = *consumer.outgoing.get_or_insert_with(|| {
+                out.push((key.0, News::Deliver(key.1, SmallVec::new()), SmallVec::new()));
+                out.len() - 1
+            });
+            if let (_, News::Deliver(_, deliveries), batches) = &mut out[index] {
+                deliveries.push(delivery);
+                batches.push(batch);
+            }
+            self.turns.rotate_left(1);
+        }
+    }
+
+    fn take(
+        &mut self,
+        store: &mut MessageStore,
+        limit: Position,
+        channel: ChannelId,
+        count_max: u64,
+        size_max: usize,
+    ) -> Option<(Delivery, Batch)> {
+        let Range { start, end } = self.ready.first()?;
+        let is_redelivered = start < self.delivered_end;
+        let end = end.min(if is_redelivered { self.delivered_end } else { limit });
+        if start >= end {
+            return None;
+        }
+
+        let batch = store.read(start..end.min(start.saturating_add(count_max)), size_max)?;
+        let positions = start..start + batch.count();
+        self.delivered_end = self.delivered_end.max(positions.end);
+        self.delivered += batch.count();
+        self.unsettled += batch.count();
+        self.ready.remove(positions.clone());
+        self.held.entry(channel).or_default().insert(positions);
+
+        let delivery = Delivery {
+            incarnation: self.incarnation,
+            first: start,
+            is_redelivered,
+        };
+        Some((delivery, batch))
+    }
+
+    /// Shared credit must not lie idle here, and must be asked for when there is a use for it.
+    fn account_for_metered(&mut self, out: &mut Vec<Outgoing>) {
+        let is_drained = self.ready.is_empty();
+
+        self.borrowers.retain(|key| {
+            let Some(consumer) = self.consumers.get_mut(key) else {
+                return false;
+            };
+            if is_drained && consumer.credit.messages > 0 {
+                let unused = std::mem::take(&mut consumer.credit.messages);
+                out.push((key.0, News::Unused(key.1, unused), SmallVec::new()));
+            }
+
+            self.dormant.extend((consumer.credit.messages == 0).then_some(*key));
+            consumer.credit.messages > 0
+        });
+
+        if !is_drained {
+            for key in self.dormant.drain(..) {
+                if let Some(consumer) = self.consumers.get_mut(&key)
+                    && consumer.credit.messages == 0
+                    && !std::mem::replace(&mut consumer.is_waiting, true)
+                {
+                    out.push((key.0, News::Waiting(key.1), SmallVec::new()));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! A queue: the state that its log makes durable, the deliveries made from it, and its actor.
+
+mod actor;
+mod dispatch;
+mod mark;
+mod metrics;
+mod request;
+mod server;
+mod state;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::actor::{Queue, QueueContext, Setup};
+pub use self::metrics::Metrics;
+pub use self::request::{
+    Action, Answer, Call, ChannelId, ConsumerId, Counts, Credit, Delivery, Epoch, Grant, Inbox,
+    Incarnation, News, Notice, Request, Sequence, Settlement,
+};
+pub use self::server::{Conditions, REATTACH_TIME, Refusal};
+pub use self::state::QueueState;
+use crate::storage::LogId;
+
+/// One creation of a queue. A queue that is deleted and declared again has a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueueId(pub u64);
+
+impl QueueId {
+    pub fn log(self) -> LogId {
+        LogId(self.0)
+    }
+}
+
+impl fmt::Display for QueueId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.log().fmt(formatter)
+    }
+}

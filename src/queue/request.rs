@@ -1,0 +1,182 @@
+//! What a channel and a queue say to each other. It is the same within a node and between nodes.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use warren_cluster::{Boot, NodeId};
+
+use super::QueueId;
+use crate::message::Batch;
+use crate::storage::Position;
+
+/// A client's channel, named so that no other in the cluster ever has the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ChannelId {
+    pub counter: u64,
+    pub node: NodeId,
+    pub boot: Boot,
+}
+
+/// Counts a channel's attachments to a queue. Whatever bears an older one is ignored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Epoch(pub u64);
+
+/// Changes when a queue may give a position to a second message, as after a crash.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incarnation(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ConsumerId(pub u64);
+
+/// A message's number among those that one channel sends to one queue.
+pub type Sequence = u64;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub queue: QueueId,
+    pub channel: ChannelId,
+    pub epoch: Epoch,
+    pub action: Action,
+    /// Bodies travel beside the envelope.
+    #[serde(skip)]
+    pub batches: SmallVec<[Batch; 1]>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Action {
+    /// The request's batches, numbered from `first`. The sender has given up on, or heard about,
+    /// every number before `awaited`.
+    Publish {
+        first: Sequence,
+        awaited: Sequence,
+        is_persistent: bool,
+    },
+    Settle(Settlement),
+    /// Opens a new epoch: names the deliveries still held, and the consumers to carry on.
+    Resume {
+        incarnation: Incarnation,
+        held: Vec<Range<Position>>,
+        consumers: Vec<Call>,
+    },
+    /// Gets one `Answer`. A channel makes one call at a time.
+    Call(Call),
+    /// The link that this epoch used has closed. The channel may yet resume.
+    Interrupt,
+    /// The channel is done with the queue. What it holds is requeued.
+    Detach,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Call {
+    Subscribe {
+        consumer: ConsumerId,
+        is_exclusive: bool,
+        /// Shares its channel's credit, so it asks for credit and returns what it can't use.
+        is_metered: bool,
+        credit: Credit,
+    },
+    Cancel(ConsumerId),
+    /// Makes the channel's consumers that settle by hand metered, and takes their credit.
+    Meter(Vec<ConsumerId>),
+    Fetch,
+    Purge,
+    Count,
+}
+
+/// How much more a consumer may be sent. One message may overdraw the bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credit {
+    pub messages: u64,
+    pub bytes: i64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    pub consumer: ConsumerId,
+    pub credit: Credit,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Settlement {
+    pub incarnation: Incarnation,
+    pub removed: SmallVec<[Range<Position>; 1]>,
+    pub requeued: Vec<Range<Position>>,
+    pub grants: SmallVec<[Grant; 1]>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Notice {
+    pub queue: QueueId,
+    pub channel: ChannelId,
+    pub epoch: Epoch,
+    pub news: News,
+    /// One for each `Delivery` in the news. Bodies travel beside the envelope.
+    #[serde(skip)]
+    pub batches: SmallVec<[Batch; 1]>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    /// Every message before this number is stored. It confirms them and returns their credit.
+    Stored(Sequence),
+    Deliver(ConsumerId, SmallVec<[Delivery; 1]>),
+    /// A metered consumer has no credit, and messages are ready.
+    Waiting(ConsumerId),
+    /// A metered consumer's credit, which it had no use for.
+    Unused(ConsumerId, u64),
+    /// A consumer could not be carried on.
+    Cancelled(ConsumerId),
+    Answer(Answer),
+    Deleted,
+    /// The queue can't serve this channel now. Unconfirmed messages may or may not be stored.
+    Down,
+}
+
+/// Consecutive messages, from the position `first`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    pub incarnation: Incarnation,
+    pub first: Position,
+    pub is_redelivered: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    InExclusiveUse,
+    /// A message, if one was ready, and how many more are.
+    Fetched(Option<Delivery>, u64),
+    Purged(u64),
+    Counts(Counts),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub ready: u64,
+    pub unsettled: u64,
+    pub consumers: u64,
+}
+
+/// Where a channel's notices go: its connection, or the link that leads to it.
+pub trait Inbox: Send + Sync {
+    fn notify(&self, notice: Notice);
+}
+
+impl Request {
+    /// A notice for whoever made this request.
+    pub fn reply(&self, news: News) -> Notice {
+        Notice {
+            queue: self.queue,
+            channel: self.channel,
+            epoch: self.epoch,
+            news,
+            batches: SmallVec::new(),
+        }
+    }
+
+    /// Whether its sender would wait in vain if it were dropped.
+    pub fn needs_reply(&self) -> bool {
+        !matches!(self.action, Action::Interrupt | Action::Detach)
+    }
+}

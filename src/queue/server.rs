@@ -1,0 +1,426 @@
+//! Serves channels from a queue's log: turns their requests into commands and deliveries, and
+//! holds each reply back until what it promises is durable.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::Context;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use tokio::time::Instant;
+use warren_cluster::NodeId;
+
+use super::QueueId;
+use super::dispatch::{Dispatcher, Outgoing};
+use super::mark::Mark;
+use super::request::{
+    Action, Answer, Call, ChannelId, Counts, Epoch, Inbox, Incarnation, News, Notice, Request,
+    Sequence, Settlement,
+};
+use super::state::{Command, Enqueue, Outcome, QueueState};
+use crate::log::{Log, Ticket};
+use crate::message::Batch;
+use crate::storage::Storage;
+
+/// How long a channel whose link broke keeps its deliveries, and waits before it gives up.
+pub const REATTACH_TIME: Duration = Duration::from_secs(5);
+
+/// How long a lost channel's numbering is remembered. It stopped resending long before.
+const PUBLISHER_MEMORY: Duration = Duration::from_secs(600);
+
+type QueueLog = Log<QueueState>;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Conditions {
+    pub if_unused: bool,
+    pub if_empty: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    InUse,
+    NotEmpty,
+}
+
+pub struct Server {
+    id: QueueId,
+    dispatcher: Dispatcher,
+    mark: Mark,
+    attachments: BTreeMap<ChannelId, Attachment>,
+    /// Channels that may still resume, with the time at which they are given up.
+    interrupted: BTreeMap<ChannelId, Instant>,
+    /// Publishers that are out of touch, with the time at which they are forgotten.
+    strays: BTreeMap<ChannelId, Instant>,
+    waiting: VecDeque<(Ticket, Waiting)>,
+    /// Confirms that are due. They also return credit, so they wait while storage is behind.
+    stored: BTreeMap<ChannelId, Sequence>,
+    outgoing: Vec<Outgoing>,
+    has_had_consumers: bool,
+}
+
+struct Attachment {
+    inbox: Arc<dyn Inbox>,
+    epoch: Epoch,
+}
+
+enum Waiting {
+    Stored(ChannelId, Sequence),
+    Answer(ChannelId, Epoch, Answer),
+    Call(ChannelId, Epoch, Call),
+}
+
+impl Server {
+    pub fn new(id: QueueId, incarnation: Incarnation, log: &mut QueueLog, now: Instant) -> Self {
+        let state = log.machine();
+        let messages = state.messages();
+        let delivered_end = state.mark().min(messages.tail());
+
+        let mut server = Self {
+            id,
+            dispatcher: Dispatcher::new(incarnation, messages.live().clone(), delivered_end),
+            mark: Mark::new(state.mark()),
+            attachments: BTreeMap::new(),
+            interrupted: BTreeMap::new(),
+            strays: state.publishers().map(|id| (id, now + PUBLISHER_MEMORY)).collect(),
+            waiting: VecDeque::new(),
+            stored: BTreeMap::new(),
+            outgoing: Vec::new(),
+            has_had_consumers: false,
+        };
+        server.mark.retreat(log, delivered_end);
+        server
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.dispatcher.counts()
+    }
+
+    /// Whether it had consumers, and none is left or may come back.
+    pub fn is_abandoned(&self) -> bool {
+        self.has_had_consumers && self.counts().consumers == 0 && self.interrupted.is_empty()
+    }
+
+    pub fn check(&self, conditions: Conditions) -> Result<(), Refusal> {
+        let counts = self.counts();
+
+        if conditions.if_empty && counts.ready > 0 {
+            Err(Refusal::NotEmpty)
+        } else if conditions.if_unused && counts.consumers > 0 {
+            Err(Refusal::InUse)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.interrupted.values().chain(self.strays.values()).min().copied()
+    }
+
+    pub fn handle_request(&mut self, log: &mut QueueLog, request: Request, inbox: Arc<dyn Inbox>) {
+        let Request { channel, epoch, .. } = request;
+
+        match self.attachments.get(&channel).map(|known| known.epoch) {
+            Some(known) if known > epoch => return,
+            Some(known) if known == epoch => {}
+            None if !request.needs_reply() => return,
+            _ => {
+                self.dispatcher.cancel_all(channel);
+                self.interrupted.remove(&channel);
+                self.strays.remove(&channel);
+                self.attachments.insert(channel, Attachment { inbox, epoch });
+            }
+        }
+
+        match request.action {
+            Action::Publish { first, awaited, is_persistent } => {
+                let messages = log.machine().messages();
+                log.propose(Command::Enqueue(Enqueue {
+                    channel,
+                    first,
+                    awaited,
+                    position_min: messages.tail(),
+                    is_persistent: is_persistent || !messages.has_room_for_transient(),
+                    batches: request.batches,
+                }));
+            }
+            Action::Settle(settlement) => self.settle(log, channel, settlement),
+            Action::Resume { incarnation, held, consumers } => {
+                self.dispatcher.requeue_all(channel);
+                if incarnation == self.dispatcher.incarnation() {
+                    held.into_iter().for_each(|range| self.dispatcher.reclaim(channel, range));
+                }
+
+                for call in consumers {
+                    if let Call::Subscribe { consumer, .. } = call
+                        && let Some(Answer::InExclusiveUse) = self.carry_out(log, channel, call)
+                    {
+                        self.send(channel, News::Cancelled(consumer));
+                    }
+                }
+            }
+            Action::Call(call) => {
+                // A call sees the deliveries that the requests before it have led to.
+                self.dispatch(log);
+                match self.mark.pending().filter(|_| self.dispatcher.has_work()) {
+                    Some(ticket) => self.wait(ticket, Waiting::Call(channel, epoch, call)),
+                    None => self.answer(log, channel, call),
+                }
+            }
+            Action::Interrupt => {
+                self.dispatcher.cancel_all(channel);
+                self.interrupted.insert(channel, Instant::now() + REATTACH_TIME);
+            }
+            Action::Detach => {
+                self.detach(log, channel);
+                if log.machine().has_publisher(channel) {
+                    log.propose(Command::Forget(channel));
+                }
+            }
+        }
+        self.take_outcomes(log);
+    }
+
+    /// Channels on a node that is down won't resume, so others get their deliveries now.
+    pub fn handle_node_down(&mut self, log: &mut QueueLog, node: NodeId, now: Instant) {
+        for (_, deadline) in self.interrupted.iter_mut().filter(|(id, _)| id.node == node) {
+            *deadline = now;
+        }
+        self.handle_timeout(log, now);
+    }
+
+    pub fn handle_timeout(&mut self, log: &mut QueueLog, now: Instant) {
+        let is_due = |_: &ChannelId, deadline: &mut Instant| *deadline <= now;
+
+        let given_up: Vec<_> = self.interrupted.extract_if(.., is_due).collect();
+        for (channel, _) in given_up {
+            self.detach(log, channel);
+            if log.machine().has_publisher(channel) {
+                self.strays.insert(channel, now + PUBLISHER_MEMORY);
+            }
+        }
+
+        for (channel, _) in self.strays.extract_if(.., is_due) {
+            log.propose(Command::Forget(channel));
+        }
+    }
+
+    pub fn tell_all(&self, news: impl Fn() -> News) {
+        for channel in self.attachments.keys() {
+            self.send(*channel, news());
+        }
+    }
+
+    /// Tells every channel the same news, and ends their attachments.
+    pub fn dismiss_all(&mut self, news: impl Fn() -> News) {
+        self.tell_all(news);
+
+        for channel in std::mem::take(&mut self.attachments).into_keys() {
+            self.dispatcher.cancel_all(channel);
+            self.dispatcher.requeue_all(channel);
+        }
+        self.interrupted.clear();
+        self.has_had_consumers = false;
+    }
+
+    /// Leaves the log as exact as it can be, before the node stops.
+    pub fn wind_down(&mut self, log: &mut QueueLog) {
+        self.dismiss_all(|| News::Down);
+        self.mark.retreat(log, self.dispatcher.delivered_end());
+    }
+
+    /// Does all that can be done now, and arranges to be woken for the rest.
+    pub fn poll(&mut self, log: &mut QueueLog, storage: &Storage, context: &mut Context<'_>) {
+        loop {
+            log.store().poll_finished(context);
+            self.remove_lost(log);
+            self.take_outcomes(log);
+
+            self.mark.poll(log, context);
+            self.dispatch(log);
+            let has_answered = self.release_waiting(log, context);
+            log.poll_checkpoint(context);
+
+            let has_readers = self.dispatcher.has_readers();
+            let has_started = log.store().poll_started(has_readers, context).is_ready();
+            if !(has_answered | has_started | self.mark.poll(log, context)) {
+                break;
+            }
+        }
+
+        if !self.stored.is_empty()
+            && !log.store().is_behind()
+            && (!log.is_durable() || storage.poll_room(context).is_ready())
+        {
+            while let Some((channel, next)) = self.stored.pop_first() {
+                self.send(channel, News::Stored(next));
+            }
+        }
+    }
+
+    fn take_outcomes(&mut self, log: &mut QueueLog) {
+        while let Some((ticket, outcome)) = log.next_applied() {
+            if let Outcome::Enqueued { channel, next, positions } = outcome {
+                self.dispatcher.add(positions);
+                self.wait(ticket, Waiting::Stored(channel, next));
+            }
+        }
+    }
+
+    fn wait(&mut self, ticket: Ticket, waiting: Waiting) {
+        self.waiting.push_back((ticket, waiting));
+    }
+
+    /// True if a call was carried out, which may have made more work.
+    fn release_waiting(&mut self, log: &mut QueueLog, context: &mut Context<'_>) -> bool {
+        let mut has_called = false;
+
+        while let Some((_, waiting)) =
+            self.waiting.pop_front_if(|(ticket, _)| log.poll_durable(*ticket, context))
+        {
+            match waiting {
+                Waiting::Stored(channel, next) => drop(self.stored.insert(channel, next)),
+                Waiting::Answer(channel, epoch, answer) if self.is_current(channel, epoch) => {
+                    self.send(channel, News::Answer(answer));
+                }
+                Waiting::Call(channel, epoch, call) if self.is_current(channel, epoch) => {
+                    self.mark.poll(log, context);
+                    self.dispatch(log);
+                    self.answer(log, channel, call);
+                    has_called = true;
+                }
+                Waiting::Answer(..) | Waiting::Call(..) => {}
+            }
+        }
+        has_called
+    }
+
+    fn is_current(&self, channel: ChannelId, epoch: Epoch) -> bool {
+        let attachment = self.attachments.get(&channel);
+        attachment.is_some_and(|attachment| attachment.epoch == epoch)
+            && !self.interrupted.contains_key(&channel)
+    }
+
+    fn answer(&mut self, log: &mut QueueLog, channel: ChannelId, call: Call) {
+        if let Some(answer) = self.carry_out(log, channel, call) {
+            self.send(channel, News::Answer(answer));
+        }
+    }
+
+    /// `None` if the answer comes later.
+    fn carry_out(&mut self, log: &mut QueueLog, channel: ChannelId, call: Call) -> Option<Answer> {
+        match call {
+            Call::Subscribe { consumer, is_exclusive, is_metered, credit } => {
+                let key = (channel, consumer);
+                if !self.dispatcher.subscribe(key, is_exclusive, is_metered) {
+                    return Some(Answer::InExclusiveUse);
+                }
+                self.dispatcher.grant(key, credit);
+                self.has_had_consumers = true;
+            }
+            Call::Cancel(consumer) => {
+                self.dispatcher.cancel((channel, consumer));
+                self.rest_mark(log);
+            }
+            Call::Meter(consumers) => {
+                consumers.into_iter().for_each(|id| self.dispatcher.meter((channel, id)));
+            }
+            Call::Fetch => {
+                self.dispatcher.fetch(channel);
+                return None;
+            }
+            Call::Purge => {
+                let purged = self.dispatcher.take_ready();
+                log.propose(Command::Remove(purged.iter().collect()));
+
+                let epoch = self.attachments.get(&channel)?.epoch;
+                let answer = Waiting::Answer(channel, epoch, Answer::Purged(purged.count()));
+                self.wait(log.ticket_for_all(), answer);
+                return None;
+            }
+            Call::Count => return Some(Answer::Counts(self.counts())),
+        }
+        Some(Answer::Done)
+    }
+
+    fn settle(&mut self, log: &mut QueueLog, channel: ChannelId, settlement: Settlement) {
+        if settlement.incarnation == self.dispatcher.incarnation() {
+            let mut removed = SmallVec::new();
+            for range in settlement.removed {
+                self.dispatcher.release(channel, range, |part| removed.push(part));
+            }
+            if !removed.is_empty() {
+                log.propose(Command::Remove(removed));
+            }
+
+            for range in settlement.requeued {
+                self.dispatcher.requeue(channel, range);
+            }
+        }
+
+        for grant in settlement.grants {
+            self.dispatcher.grant((channel, grant.consumer), grant.credit);
+        }
+    }
+
+    fn detach(&mut self, log: &mut QueueLog, channel: ChannelId) {
+        self.attachments.remove(&channel);
+        self.interrupted.remove(&channel);
+        self.stored.remove(&channel);
+        self.dispatcher.cancel_all(channel);
+        self.dispatcher.requeue_all(channel);
+        self.rest_mark(log);
+    }
+
+    fn rest_mark(&mut self, log: &mut QueueLog) {
+        if !self.dispatcher.has_readers() {
+            self.mark.retreat(log, self.dispatcher.delivered_end());
+        }
+    }
+
+    fn remove_lost(&mut self, log: &mut QueueLog) {
+        let lost = log.store().take_lost();
+
+        if !lost.is_empty() {
+            lost.iter().for_each(|range| self.dispatcher.withdraw(range));
+            let channels: Vec<_> = self.attachments.keys().copied().collect();
+            for (channel, range) in channels.iter().flat_map(|id| lost.iter().map(|r| (*id, r))) {
+                self.dispatcher.release(channel, range, drop);
+            }
+            log.propose(Command::Remove(lost.iter().collect()));
+        }
+    }
+
+    fn dispatch(&mut self, log: &mut QueueLog) {
+        if !self.dispatcher.has_readers() {
+            return;
+        }
+
+        let limit = self.mark.limit(log);
+        let mut outgoing = std::mem::take(&mut self.outgoing);
+        self.dispatcher.dispatch(log.store(), limit, &mut outgoing);
+        for (channel, news, batches) in outgoing.drain(..) {
+            self.send_with(channel, news, batches);
+        }
+        self.outgoing = outgoing;
+
+        let (next, delivered) = (self.dispatcher.next_new(), self.dispatcher.delivered());
+        self.mark.keep_ahead(log, next, delivered);
+    }
+
+    fn send(&self, channel: ChannelId, news: News) {
+        self.send_with(channel, news, SmallVec::new());
+    }
+
+    fn send_with(&self, channel: ChannelId, news: News, batches: SmallVec<[Batch; 1]>) {
+        if let Some(attachment) = self.attachments.get(&channel) {
+            attachment.inbox.notify(Notice {
+                queue: self.id,
+                channel,
+                epoch: attachment.epoch,
+                news,
+                batches,
+            });
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Warren: a masterless message broker cluster.
 
+pub mod broker;
 pub mod cli;
 pub mod exchange;
 pub mod http;

@@ -46,8 +46,9 @@ enum Mail {
     NodeDown(NodeId),
     /// Answers with the number of ready messages.
     Delete(Conditions, oneshot::Sender<Result<u64, Refusal>>),
-    /// Sends every channel away, and from now on serves only this one.
-    Seal(ChannelId),
+    /// Sends every channel away, and from now on serves only this one. `None` undoes that.
+    Seal(Option<ChannelId>),
+    IsDeleted(oneshot::Sender<bool>),
     Stop(oneshot::Sender<()>),
     #[cfg(test)]
     Panic,
@@ -87,8 +88,14 @@ impl Queue {
         self.0.do_send(Mail::NodeDown(node));
     }
 
-    pub fn seal(&self, except_for: ChannelId) {
+    pub fn seal(&self, except_for: Option<ChannelId>) {
         self.0.do_send(Mail::Seal(except_for));
+    }
+
+    pub async fn is_deleted(&self) -> bool {
+        let (question, answer) = oneshot::channel();
+        self.0.do_send(Mail::IsDeleted(question));
+        answer.await.unwrap_or(true)
     }
 
     /// Deletes the queue and its messages, whether or not the result is awaited.
@@ -248,9 +255,9 @@ impl QueueActor {
             }
             (Mail::Seal(channel), Some((_, server))) => {
                 server.dismiss_all(|| News::Down);
-                self.sealed_for = Some(channel);
-                self.on_auto_delete = None;
+                self.sealed_for = channel;
             }
+            (Mail::IsDeleted(answer), _) => drop(answer.send(matches!(self.phase, Phase::Deleted))),
             (Mail::Stop(done), Some((log, server))) => {
                 server.wind_down(log);
                 self.phase = Phase::Stopped;
@@ -263,7 +270,10 @@ impl QueueActor {
     }
 
     fn delete_if_abandoned(&mut self) {
-        let is_abandoned = |_: &mut _| matches!(&self.phase, Phase::Serving(s) if s.1.is_abandoned());
+        let is_abandoned = |_: &mut _| {
+            self.sealed_for.is_none()
+                && matches!(&self.phase, Phase::Serving(serving) if serving.1.is_abandoned())
+        };
 
         if let Some(on_auto_delete) = self.on_auto_delete.take_if(is_abandoned) {
             self.delete();

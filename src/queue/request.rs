@@ -164,6 +164,16 @@ pub trait Inbox: Send + Sync {
 }
 
 impl Request {
+    pub fn new(queue: QueueId, channel: ChannelId, epoch: Epoch, action: Action) -> Self {
+        Self {
+            queue,
+            channel,
+            epoch,
+            action,
+            batches: SmallVec::new(),
+        }
+    }
+
     /// A notice for whoever made this request.
     pub fn reply(&self, news: News) -> Notice {
         Notice {

@@ -52,6 +52,8 @@ pub struct Server {
     interrupted: BTreeMap<ChannelId, Instant>,
     /// Publishers that are out of touch, with the time at which they are forgotten.
     strays: BTreeMap<ChannelId, Instant>,
+    /// No later than the first of those times.
+    deadline: Option<Instant>,
     waiting: VecDeque<(Ticket, Waiting)>,
     /// Confirms that are due. They also return credit, so they wait while storage is behind.
     stored: BTreeMap<ChannelId, Sequence>,
@@ -83,6 +85,7 @@ impl Server {
             attachments: BTreeMap::new(),
             interrupted: BTreeMap::new(),
             strays: state.publishers().map(|id| (id, now + PUBLISHER_MEMORY)).collect(),
+            deadline: state.publishers().next().map(|_| now + PUBLISHER_MEMORY),
             waiting: VecDeque::new(),
             stored: BTreeMap::new(),
             outgoing: Vec::new(),
@@ -114,7 +117,7 @@ impl Server {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.interrupted.values().chain(self.strays.values()).min().copied()
+        self.deadline
     }
 
     pub fn handle_request(&mut self, log: &mut QueueLog, request: Request, inbox: Arc<dyn Inbox>) {
@@ -138,7 +141,8 @@ impl Server {
                 log.propose(Command::Enqueue(Enqueue {
                     channel,
                     first,
-                    awaited,
+                    // Nothing overtakes on the way here, but a replay lacks transient messages.
+                    awaited: awaited.max(first),
                     position_min: messages.tail(),
                     is_persistent: is_persistent || !messages.has_room_for_transient(),
                     batches: request.batches,
@@ -169,7 +173,9 @@ impl Server {
             }
             Action::Interrupt => {
                 self.dispatcher.cancel_all(channel);
-                self.interrupted.insert(channel, Instant::now() + REATTACH_TIME);
+                let deadline = Instant::now() + REATTACH_TIME;
+                self.interrupted.insert(channel, deadline);
+                self.deadline = self.deadline.into_iter().chain([deadline]).min();
             }
             Action::Detach => {
                 self.detach(log, channel);
@@ -203,6 +209,7 @@ impl Server {
         for (channel, _) in self.strays.extract_if(.., is_due) {
             log.propose(Command::Forget(channel));
         }
+        self.deadline = self.interrupted.values().chain(self.strays.values()).min().copied();
     }
 
     pub fn tell_all(&self, news: impl Fn() -> News) {

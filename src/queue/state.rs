@@ -159,8 +159,6 @@ impl StateMachine for QueueState {
         if let Command::Enqueue(enqueue) = &mut command {
             let batch = Batch::parse(Bytes::copy_from_slice(record));
             enqueue.batches.push(batch.map_err(io::Error::other)?);
-            // A stored message was the next one when it came, even if the ones before are gone.
-            enqueue.awaited = enqueue.first;
         }
         Ok(command)
     }

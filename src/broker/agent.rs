@@ -1,0 +1,70 @@
+//! A session that the broker drives for itself, from an async function.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use tokio::time::timeout_at;
+
+use super::session::{Event, Reply, Session};
+use super::{Client, Error, Mailbox, QueueEntry};
+use crate::queue::{Call, Inbox, Notice};
+
+pub struct Agent {
+    pub session: Session,
+    mail: mpsc::UnboundedReceiver<Option<Notice>>,
+}
+
+/// `None` asks for a recheck.
+struct Sender(mpsc::UnboundedSender<Option<Notice>>);
+
+impl Inbox for Sender {
+    fn notify(&self, notice: Notice) {
+        let _ = self.0.send(Some(notice));
+    }
+}
+
+impl Mailbox for Sender {
+    fn recheck(&self) {
+        let _ = self.0.send(None);
+    }
+}
+
+impl Agent {
+    pub fn new(client: &Client) -> Self {
+        let (sender, mail) = mpsc::unbounded_channel();
+
+        Self {
+            session: Session::new(client, Arc::new(Sender(sender))),
+            mail,
+        }
+    }
+
+    pub async fn next_event(&mut self) -> Event {
+        loop {
+            self.session.flush(true);
+            if let Some(event) = self.session.next_event() {
+                return event;
+            }
+
+            let mail = match self.session.deadline() {
+                Some(deadline) => timeout_at(deadline, self.mail.recv()).await.ok().flatten(),
+                None => self.mail.recv().await,
+            };
+            match mail.flatten() {
+                Some(notice) => self.session.handle_notice(notice),
+                None => self.session.recheck(),
+            }
+        }
+    }
+
+    /// Makes a call, passing over any other event that comes before its reply.
+    pub async fn call(&mut self, queue: &Arc<QueueEntry>, call: Call) -> Result<Reply, Error> {
+        self.session.call(queue, call);
+
+        loop {
+            if let Event::Replied(reply) = self.next_event().await {
+                return reply;
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What the broker does when its cluster has news: catalog changes, peers' traffic, and alarms.
+
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use warren_cluster::{Application, Change, Event, Frame, Link, NodeId};
+
+use super::Broker;
+use super::catalog::Effects;
+
+const DISK_ALARM_FACT: &str = "disk-alarm";
+
+impl Application for Broker {
+    fn apply(&self, changes: &[Change]) -> Option<BoxFuture<'static, ()>> {
+        let mut effects = Effects::default();
+        let mut catalog = self.catalog.write();
+        for change in changes {
+            if let Err(error) = catalog.apply(change, &self.host, &mut effects) {
+                tracing::warn!(%error, "ignoring a catalog entry that this version cannot read");
+            }
+        }
+
+        // Under the lock, so that whoever finds a record also finds its queue.
+        let here = self.cluster.node_id();
+        for entry in &effects.queues_added {
+            if entry.record.home == here {
+                self.homes.start(self, entry);
+            }
+            for loser in catalog.queues_named(entry.record.vhost, &entry.record.name).iter().skip(1) {
+                if loser.record.home == here && loser.record.owner.is_none() {
+                    self.merge_in_background(loser.id);
+                }
+            }
+        }
+        for &id in &effects.queues_removed {
+            self.homes.erase(id);
+        }
+
+        if effects.changes_routes {
+            self.generation.fetch_add(1, Ordering::Release);
+        }
+        self.sweep_in_background(&catalog, &effects.buried);
+
+        let bindings = effects.bindings.into_iter().filter(|(_, changes)| !changes.is_empty());
+        let published: Vec<_> = bindings
+            .filter_map(|(id, changes)| Some(catalog.exchange(id)?.exchange.change(changes)))
+            .collect();
+        (!published.is_empty()).then(|| join_all(published).map(drop).boxed())
+    }
+
+    fn frame(&self, link: &Link, frame: Frame) {
+        if let Err(error) = self.take_frame(link, frame) {
+            tracing::warn!(peer = %link.peer(), %error, "resetting a link after an unreadable frame");
+            link.reset();
+        }
+    }
+
+    fn request(&self, _: &Link, request: Bytes) -> BoxFuture<'static, Bytes> {
+        self.clone().serve_peer(request).boxed()
+    }
+
+    fn event(&self, event: Event) {
+        match event {
+            Event::LinkUp(link) => self.read_alarm(link.peer()),
+            Event::LinkDown(link) => self.interrupt_visitors(&link),
+            Event::NodeUp(node, _) => self.read_alarm(node),
+            Event::NodeDown(node) | Event::NodeForgotten(node) => {
+                self.forwarding.set_alarm(node, false);
+                self.homes.for_each(|queue| queue.node_is_down(node));
+            }
+            Event::FactsChanged(node) => return self.read_alarm(node),
+        }
+        self.forwarding.recheck_all();
+    }
+}
+
+impl Broker {
+    fn read_alarm(&self, node: NodeId) {
+        if node != self.cluster.node_id() {
+            let fact = self.cluster.fact(node, DISK_ALARM_FACT);
+            let is_on = fact.as_deref() == Some("on") && self.cluster.is_up(node);
+            self.forwarding.set_alarm(node, is_on);
+        }
+    }
+
+    /// Tells this node's clients and its peers whenever its disk is nearly full.
+    pub(super) fn watch_disk_alarm(&self) {
+        let mut alarm = self.storage.disk_alarm();
+        if *alarm.borrow_and_update() {
+            self.announce_disk_alarm(true);
+        }
+
+        self.spawn(|broker| async move {
+            while alarm.changed().await.is_ok() {
+                let is_on = *alarm.borrow_and_update();
+                broker.announce_disk_alarm(is_on);
+            }
+        });
+    }
+
+    fn announce_disk_alarm(&self, is_on: bool) {
+        if is_on {
+            tracing::warn!("free disk space is below disk_free_min: publishers are blocked");
+        } else {
+            tracing::info!("free disk space has recovered: publishers are unblocked");
+        }
+
+        self.metrics.disk_alarm.set(is_on.into());
+        self.cluster.set_fact(DISK_ALARM_FACT, if is_on { "on" } else { "off" });
+        self.forwarding.set_alarm(self.cluster.node_id(), is_on);
+    }
+}

@@ -1,0 +1,145 @@
+//! Starts a node: recovers its data directory, then joins its cluster.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use prometheus::Registry;
+use warren_cluster::host::Host;
+use warren_cluster::{Cluster, Stored};
+
+use super::access::User;
+use super::catalog::{CATALOG_LOG, CatalogStore, Key, VhostId, VhostRecord};
+use super::{Broker, Forwarding, Homes, Metrics, Shared};
+use crate::log::{Log, Replay};
+use crate::queue::{self, QueueContext, QueueId, QueueState};
+use crate::storage::{
+    self, Budget, Limits, LogId, LogWriter, OpenError, Recover, Recovered, Storage,
+};
+
+const DEFAULT_VHOST: VhostId = VhostId(0);
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub limits: Limits,
+    /// The broker adds the founding entries.
+    pub cluster: warren_cluster::Config,
+    /// The administrator of a cluster that this node founds.
+    pub default_user: String,
+    pub default_password: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot open the data directory {}: {cause}", directory.display())]
+    Storage { directory: PathBuf, cause: OpenError },
+    #[error(transparent)]
+    Cluster(#[from] warren_cluster::StartError),
+    #[error(transparent)]
+    Metrics(#[from] prometheus::Error),
+}
+
+enum AnyLog {
+    Catalog(Stored),
+    Queue(Box<Replay<QueueState>>),
+}
+
+impl Recover for AnyLog {
+    fn restore(storage: &Storage, log: LogId, snapshot: Option<&[u8]>) -> io::Result<Self> {
+        Ok(match log {
+            CATALOG_LOG => Self::Catalog(Stored {
+                snapshot: snapshot.map(Bytes::copy_from_slice),
+                records: Vec::new(),
+            }),
+            _ => Self::Queue(Replay::restore(storage, log, snapshot)?.into()),
+        })
+    }
+
+    fn replay(&mut self, record: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Catalog(stored) => stored.records.push(Bytes::copy_from_slice(record)),
+            Self::Queue(queue) => queue.replay(record)?,
+        }
+        Ok(())
+    }
+}
+
+impl Broker {
+    /// Returns once the node runs. It should take clients when its cluster is `ready`.
+    pub async fn start(mut config: Config, host: Host, registry: &Registry) -> Result<Self, StartError> {
+        let (storage, logs) = open_storage(&config, &host, registry).await?;
+
+        let (mut stored, mut catalog_writer) = (Stored::default(), None);
+        let mut queues = BTreeMap::new();
+        for (log, Recovered { state, writer }) in logs {
+            match state {
+                AnyLog::Catalog(state) => (stored, catalog_writer) = (state, Some(writer)),
+                AnyLog::Queue(state) => {
+                    let recovered = Recovered { state: *state, writer };
+                    queues.insert(QueueId(log.0), Log::recovered(recovered));
+                }
+            }
+        }
+
+        let writer = catalog_writer.unwrap_or_else(|| LogWriter::new(&storage, CATALOG_LOG));
+        let store = CatalogStore::new(&storage, writer);
+        config.cluster.founding_entries = founding_entries(&config, &host);
+        let cluster = Cluster::open(config.cluster, host.clone(), store.clone(), stored).await?;
+
+        let context = QueueContext {
+            host: host.clone(),
+            storage: storage.clone(),
+            metrics: queue::Metrics::new(registry)?,
+        };
+        let broker = Self(Arc::new(Shared {
+            host,
+            storage,
+            cluster,
+            catalog: RwLock::default(),
+            generation: AtomicU64::new(0),
+            homes: Homes::new(context, queues),
+            merging: Mutex::default(),
+            forwarding: Forwarding::default(),
+            in_transit: Budget::new(config.limits.memory_budget / 2),
+            last_channel: AtomicU64::new(0),
+            metrics: Metrics::new(registry)?,
+        }));
+
+        broker.spawn(|broker| store.answer_checkpoints(broker.cluster.clone()));
+        broker.cluster.start(Arc::new(broker.clone())).await?;
+        broker.homes.start_unclaimed();
+        broker.watch_disk_alarm();
+        Ok(broker)
+    }
+}
+
+async fn open_storage(
+    config: &Config,
+    host: &Host,
+    registry: &Registry,
+) -> Result<(Storage, BTreeMap<LogId, Recovered<AnyLog>>), StartError> {
+    let (directory, limits) = (config.data_dir.clone(), config.limits);
+    let (job_host, registry) = (host.clone(), registry.clone());
+
+    let opened = host.unblock(move || Ok(Storage::open(&job_host, &directory, limits, &registry)));
+    let opened = opened.await.unwrap_or_else(|error| Err(error.into()));
+    opened.map_err(|cause| StartError::Storage {
+        directory: config.data_dir.clone(),
+        cause,
+    })
+}
+
+fn founding_entries(config: &Config, host: &Host) -> Vec<(Bytes, Bytes)> {
+    let vhost = VhostRecord { name: "/".into() };
+    let user = User::administrator(&config.default_password, &*host.random);
+    let user_key = Key::User(config.default_user.clone());
+
+    vec![
+        (Key::Vhost(DEFAULT_VHOST).encode(), storage::encode(&vhost).into()),
+        (user_key.encode(), storage::encode(&user).into()),
+    ]
+}

@@ -1,0 +1,257 @@
+//! This node's view of the catalog, indexed for declaring and routing.
+//!
+//! Entries may arrive in any order, and a partition may leave two of one name. Exchanges of one
+//! name then act as one. Of two queues, one wins and the other is merged into it.
+
+mod record;
+mod store;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use warren_cluster::host::Host;
+use warren_cluster::{Change, EntryState};
+
+pub use self::record::{
+    BindingRecord, ClientId, Destination, ExchangeId, ExchangeRecord, Key, QueueRecord, VhostId,
+    VhostRecord,
+};
+pub use self::store::{CATALOG_LOG, CatalogStore};
+use super::access::User;
+use crate::exchange::{BindingChange, Exchange};
+use crate::queue::QueueId;
+use crate::storage::decode;
+
+pub struct ExchangeEntry {
+    pub id: ExchangeId,
+    pub record: ExchangeRecord,
+    pub exchange: Exchange<Destination>,
+}
+
+#[derive(Debug)]
+pub struct QueueEntry {
+    pub id: QueueId,
+    pub record: QueueRecord,
+}
+
+/// What applying changes asks of the rest of the broker.
+#[derive(Default)]
+pub struct Effects {
+    pub bindings: BTreeMap<ExchangeId, Vec<BindingChange<Destination>>>,
+    pub queues_added: Vec<Arc<QueueEntry>>,
+    pub queues_removed: Vec<QueueId>,
+    /// Whether more than bindings has changed.
+    pub changes_routes: bool,
+    /// Deleted for good, so their bindings are garbage.
+    pub buried: Vec<Destination>,
+}
+
+/// Hash maps here are only ever looked up, never iterated.
+#[derive(Default)]
+pub struct Catalog {
+    vhosts: BTreeMap<VhostId, VhostRecord>,
+    users: BTreeMap<String, User>,
+    exchanges: HashMap<ExchangeId, Arc<ExchangeEntry>>,
+    queues: BTreeMap<QueueId, Arc<QueueEntry>>,
+    exchange_names: Names<ExchangeEntry>,
+    queue_names: Names<QueueEntry>,
+    by_source: BTreeMap<(ExchangeId, Bytes), Arc<BindingRecord>>,
+    by_destination: BTreeSet<(Destination, ExchangeId, Bytes)>,
+}
+
+/// The entries of each name, winner first.
+struct Names<E>(HashMap<VhostId, HashMap<Arc<str>, SmallVec<[Arc<E>; 1]>>>);
+
+impl<E> Default for Names<E> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<E> Names<E> {
+    fn get(&self, vhost: VhostId, name: &str) -> &[Arc<E>] {
+        let entries = self.0.get(&vhost).and_then(|names| names.get(name));
+        entries.map_or(&[], |entries| entries)
+    }
+
+    fn insert<K: Ord>(&mut self, vhost: VhostId, name: &Arc<str>, entry: Arc<E>, rank: fn(&E) -> K) {
+        let entries = self.0.entry(vhost).or_default().entry(name.clone()).or_default();
+        entries.push(entry);
+        entries.sort_by_key(|entry| rank(entry));
+    }
+
+    fn remove(&mut self, vhost: VhostId, name: &str, entry: &Arc<E>) {
+        if let Some(names) = self.0.get_mut(&vhost)
+            && let Some(entries) = names.get_mut(name)
+        {
+            entries.retain(|other| !Arc::ptr_eq(other, entry));
+            if entries.is_empty() {
+                names.remove(name);
+            }
+        }
+    }
+}
+
+impl Catalog {
+    pub fn vhost(&self, name: &str) -> Option<(VhostId, Arc<str>)> {
+        let (&id, record) = self.vhosts.iter().find(|(_, record)| &*record.name == name)?;
+        Some((id, record.name.clone()))
+    }
+
+    pub fn vhost_name(&self, id: VhostId) -> Option<Arc<str>> {
+        Some(self.vhosts.get(&id)?.name.clone())
+    }
+
+    pub fn user(&self, name: &str) -> Option<&User> {
+        self.users.get(name)
+    }
+
+    pub fn exchange(&self, id: ExchangeId) -> Option<&Arc<ExchangeEntry>> {
+        self.exchanges.get(&id)
+    }
+
+    pub fn exchanges_named(&self, vhost: VhostId, name: &str) -> &[Arc<ExchangeEntry>] {
+        self.exchange_names.get(vhost, name)
+    }
+
+    pub fn queue(&self, id: QueueId) -> Option<&Arc<QueueEntry>> {
+        self.queues.get(&id)
+    }
+
+    pub fn queues_named(&self, vhost: VhostId, name: &str) -> &[Arc<QueueEntry>] {
+        self.queue_names.get(vhost, name)
+    }
+
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
+    }
+
+    pub fn has_binding(&self, source: ExchangeId, key: &Bytes) -> bool {
+        self.by_source.contains_key(&(source, key.clone()))
+    }
+
+    pub fn bindings_from(&self, source: ExchangeId) -> impl Iterator<Item = (&Bytes, &Arc<BindingRecord>)> {
+        let from_source = self.by_source.range((source, Bytes::new())..);
+        from_source
+            .take_while(move |((other, _), _)| *other == source)
+            .map(|((_, key), binding)| (key, binding))
+    }
+
+    pub fn bindings_to(&self, destination: Destination) -> impl Iterator<Item = (&Bytes, &Arc<BindingRecord>)> {
+        self.by_destination
+            .range((destination, ExchangeId(0), Bytes::new())..)
+            .take_while(move |(other, ..)| *other == destination)
+            .filter_map(|(_, source, key)| Some((key, self.by_source.get(&(*source, key.clone()))?)))
+    }
+
+    pub fn contains(&self, destination: Destination) -> bool {
+        match destination {
+            Destination::Queue(id) => self.queues.contains_key(&id),
+            Destination::Exchange(id) => self.exchanges.contains_key(&id),
+        }
+    }
+
+    pub fn apply(&mut self, change: &Change, host: &Host, effects: &mut Effects) -> io::Result<()> {
+        let is_buried = matches!(change.state, EntryState::Buried);
+        let value = match &change.state {
+            EntryState::Present(value) => Some(&value[..]),
+            EntryState::Removed | EntryState::Buried => None,
+        };
+
+        let key = decode(&change.key)?;
+        effects.changes_routes |= !matches!(key, Key::Binding(_));
+
+        match (key, value) {
+            (Key::User(name), Some(value)) => drop(self.users.insert(name, decode(value)?)),
+            (Key::User(name), None) => drop(self.users.remove(&name)),
+            (Key::Vhost(id), Some(value)) => {
+                self.vhosts.insert(id, decode(value)?);
+                for (id, record) in record::standard_exchanges(id) {
+                    self.add_exchange(id, record, host, effects);
+                }
+            }
+            (Key::Vhost(id), None) => {
+                self.vhosts.remove(&id);
+                record::standard_exchanges(id).for_each(|(id, _)| self.remove_exchange(id));
+            }
+            (Key::Exchange(id), Some(value)) => self.add_exchange(id, decode(value)?, host, effects),
+            (Key::Exchange(id), None) => {
+                self.remove_exchange(id);
+                effects.buried.extend(is_buried.then_some(Destination::Exchange(id)));
+            }
+            (Key::Queue(id), Some(value)) => {
+                let entry = Arc::new(QueueEntry { id, record: decode(value)? });
+                self.add_queue(entry.clone());
+                effects.queues_added.push(entry);
+            }
+            (Key::Queue(id), None) => {
+                self.remove_queue(id);
+                effects.queues_removed.push(id);
+                effects.buried.extend(is_buried.then_some(Destination::Queue(id)));
+            }
+            (Key::Binding(binding), value) => {
+                self.set_binding(&change.key, binding, value.is_some(), effects);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_exchange(&mut self, id: ExchangeId, record: ExchangeRecord, host: &Host, effects: &mut Effects) {
+        if self.exchanges.contains_key(&id) {
+            return;
+        }
+
+        let early = self.bindings_from(id);
+        let early = early.map(|(key, binding)| BindingChange::Add(binding.for_exchange(key)));
+        effects.bindings.insert(id, early.collect());
+
+        let exchange = Exchange::start(record.kind, host);
+        let entry = Arc::new(ExchangeEntry { id, record, exchange });
+        let ExchangeRecord { vhost, name, .. } = &entry.record;
+        self.exchange_names.insert(*vhost, name, entry.clone(), |entry| entry.id);
+        self.exchanges.insert(id, entry);
+    }
+
+    fn remove_exchange(&mut self, id: ExchangeId) {
+        if let Some(entry) = self.exchanges.remove(&id) {
+            self.exchange_names.remove(entry.record.vhost, &entry.record.name, &entry);
+        }
+    }
+
+    fn add_queue(&mut self, entry: Arc<QueueEntry>) {
+        self.remove_queue(entry.id);
+
+        let rank = |entry: &QueueEntry| (!entry.record.is_stored(), entry.record.owner.is_some(), entry.id);
+        self.queue_names.insert(entry.record.vhost, &entry.record.name, entry.clone(), rank);
+        self.queues.insert(entry.id, entry);
+    }
+
+    fn remove_queue(&mut self, id: QueueId) {
+        if let Some(entry) = self.queues.remove(&id) {
+            self.queue_names.remove(entry.record.vhost, &entry.record.name, &entry);
+        }
+    }
+
+    fn set_binding(&mut self, key: &Bytes, binding: BindingRecord, is_present: bool, effects: &mut Effects) {
+        let BindingRecord { source, destination, .. } = binding;
+        if self.has_binding(source, key) == is_present {
+            return;
+        }
+
+        let for_exchange = binding.for_exchange(key);
+        let change = if is_present {
+            self.by_source.insert((source, key.clone()), binding.into());
+            self.by_destination.insert((destination, source, key.clone()));
+            BindingChange::Add(for_exchange)
+        } else {
+            self.by_source.remove(&(source, key.clone()));
+            self.by_destination.remove(&(destination, source, key.clone()));
+            BindingChange::Remove(for_exchange)
+        };
+        effects.bindings.entry(source).or_default().push(change);
+    }
+}

@@ -1,0 +1,142 @@
+//! The catalog's entries, as keys and values of the cluster's replicated map.
+//!
+//! Each creation has a new id, and children name their parents by id. So nothing deleted comes
+//! back, and a queue that is declared again inherits no bindings.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use warren_cluster::NodeId;
+
+use crate::exchange::{Binding, ExchangeKind};
+use crate::message::Table;
+use crate::queue::{ChannelId, QueueId};
+use crate::storage;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct VhostId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ExchangeId(pub u64);
+
+/// A client's connection, named as uniquely as its channels are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClientId(pub ChannelId);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Destination {
+    #[serde(rename = "q")]
+    Queue(QueueId),
+    #[serde(rename = "x")]
+    Exchange(ExchangeId),
+}
+
+/// Equal keys must have equal bytes, so these never gain fields.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Key {
+    #[serde(rename = "v")]
+    Vhost(VhostId),
+    #[serde(rename = "u")]
+    User(String),
+    #[serde(rename = "x")]
+    Exchange(ExchangeId),
+    #[serde(rename = "q")]
+    Queue(QueueId),
+    #[serde(rename = "b")]
+    Binding(BindingRecord),
+}
+
+impl Key {
+    pub fn encode(&self) -> Bytes {
+        storage::encode(self).into()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VhostRecord {
+    pub name: Arc<str>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExchangeRecord {
+    pub vhost: VhostId,
+    pub name: Arc<str>,
+    pub kind: ExchangeKind,
+    pub is_durable: bool,
+    pub is_auto_delete: bool,
+    pub is_internal: bool,
+    pub arguments: Table,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueRecord {
+    pub vhost: VhostId,
+    pub name: Arc<str>,
+    pub home: NodeId,
+    pub is_durable: bool,
+    pub is_auto_delete: bool,
+    /// The connection that an exclusive queue belongs to.
+    pub owner: Option<ClientId>,
+    pub arguments: Table,
+}
+
+impl QueueRecord {
+    /// Whether it, and its bindings, outlast the boot that declared it.
+    pub fn is_stored(&self) -> bool {
+        self.is_durable && self.owner.is_none()
+    }
+}
+
+/// A binding is all key, so binding twice makes one entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BindingRecord {
+    pub source: ExchangeId,
+    pub destination: Destination,
+    pub routing_key: Bytes,
+    /// Sorted by name.
+    pub arguments: Table,
+}
+
+impl BindingRecord {
+    pub fn key(&self) -> Bytes {
+        Key::Binding(self.clone()).encode()
+    }
+
+    pub fn for_exchange(&self, key: &[u8]) -> Binding<Destination> {
+        let digest = ring::digest::digest(&ring::digest::SHA256, key);
+        let id = digest.as_ref().iter().take(16);
+
+        Binding {
+            id: id.fold(0, |id, &byte| id << 8 | u128::from(byte)),
+            key: self.routing_key.clone(),
+            arguments: self.arguments.clone(),
+            destination: self.destination,
+        }
+    }
+}
+
+/// The exchanges that every vhost has. They follow from the vhost, and have no entries.
+pub fn standard_exchanges(vhost: VhostId) -> impl Iterator<Item = (ExchangeId, ExchangeRecord)> {
+    let standard = [
+        ("amq.direct", ExchangeKind::Direct, false),
+        ("amq.fanout", ExchangeKind::Fanout, false),
+        ("amq.topic", ExchangeKind::Topic, false),
+        ("amq.headers", ExchangeKind::Headers, false),
+        ("amq.match", ExchangeKind::Headers, false),
+        ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
+    ];
+
+    (1..).zip(standard).map(move |(step, (name, kind, is_internal))| {
+        let record = ExchangeRecord {
+            vhost,
+            name: name.into(),
+            kind,
+            is_durable: true,
+            is_auto_delete: false,
+            is_internal,
+            arguments: Table::default(),
+        };
+        (ExchangeId(vhost.0.wrapping_add(step)), record)
+    })
+}

@@ -1,0 +1,81 @@
+//! Why the broker refuses something. The texts are RabbitMQ's, because clients match on them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::exchange::InvalidBinding;
+
+/// A queue or an exchange, as an error names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resource {
+    pub kind: &'static str,
+    pub name: Arc<str>,
+    pub vhost: Arc<str>,
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, name, vhost } = self;
+        write!(formatter, "{kind} '{name}' in vhost '{vhost}'")
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no {0}")]
+    NotFound(Resource),
+    #[error("home node '{node}' of durable {queue} is down or inaccessible")]
+    HomeDown { queue: Resource, node: String },
+    #[error("vhost {0} not found")]
+    NoVhost(String),
+
+    #[error("{kind} name '{name}' contains reserved prefix 'amq.*'")]
+    ReservedName { kind: &'static str, name: String },
+    #[error("operation not permitted on the default exchange")]
+    DefaultExchange,
+    #[error("deletion of system {0} not allowed")]
+    SystemExchange(Resource),
+    #[error("cannot publish to internal {0}")]
+    InternalExchange(Resource),
+    #[error("{0} in exclusive use")]
+    InExclusiveUse(Resource),
+    #[error(
+        "cannot obtain exclusive access to locked {0}. It could be originally declared on another \
+         connection or the exclusive property value does not match that of the original \
+         declaration."
+    )]
+    Locked(Resource),
+
+    #[error("inequivalent arg '{argument}' for {resource}: received {received} but current is {current}")]
+    Inequivalent {
+        argument: &'static str,
+        resource: Resource,
+        received: String,
+        current: String,
+    },
+    #[error("invalid arg '{argument}' for {resource}: {reason}")]
+    InvalidArgument {
+        argument: &'static str,
+        resource: Resource,
+        reason: String,
+    },
+    #[error("unknown exchange type '{0}'")]
+    UnknownExchangeKind(String),
+    #[error(transparent)]
+    InvalidBinding(#[from] InvalidBinding),
+    #[error("{0} in use")]
+    InUse(Resource),
+    #[error("{0} not empty")]
+    NotEmpty(Resource),
+    #[error("unknown delivery tag {0}")]
+    UnknownDeliveryTag(u64),
+
+    #[error("the change could not be stored: {0}")]
+    NotStored(String),
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::NotStored(error.to_string())
+    }
+}

@@ -1,0 +1,191 @@
+//! Carries requests to queues on other nodes, and their notices back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use warren_cluster::{Frame, Lane, Link, LinkId, NodeId};
+
+use super::{Broker, QueueEntry};
+use crate::message::Batch;
+use crate::queue::{Action, ChannelId, Epoch, Inbox, News, Notice, Queue, QueueId, Request};
+use crate::storage;
+
+/// Where a session's mail goes. Its owner hands it on to the session.
+pub trait Mailbox: Inbox {
+    /// Peers or alarms have changed: the owner should call `Session::recheck`.
+    fn recheck(&self);
+}
+
+/// The way to a queue, whether it is on this node or behind a link.
+#[derive(Clone)]
+pub enum Port {
+    Local(Queue),
+    Remote(Link),
+}
+
+pub enum Reach {
+    Open(Port),
+    /// Its node is up, but there is no link to it just now.
+    Interrupted,
+    Down,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Envelope {
+    #[serde(rename = "r")]
+    Request(Request),
+    #[serde(rename = "n")]
+    Notice(Notice),
+}
+
+impl Envelope {
+    fn batches(&mut self) -> &mut SmallVec<[Batch; 1]> {
+        match self {
+            Self::Request(request) => &mut request.batches,
+            Self::Notice(notice) => &mut notice.batches,
+        }
+    }
+
+    fn send(mut self, link: &Link) {
+        let frame = Frame {
+            envelope: storage::encode(&self).into(),
+            bodies: self.batches().iter().map(|batch| batch.bytes().clone()).collect(),
+        };
+        link.send(Lane::Bulk, frame);
+    }
+}
+
+impl Port {
+    pub fn send(&self, request: Request, inbox: &Arc<dyn Inbox>) {
+        match self {
+            Self::Local(queue) => queue.send(request, inbox),
+            Self::Remote(link) => Envelope::Request(request).send(link),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        match self {
+            Self::Local(_) => true,
+            Self::Remote(link) => link.is_open(),
+        }
+    }
+}
+
+impl Inbox for Link {
+    fn notify(&self, notice: Notice) {
+        Envelope::Notice(notice).send(self);
+    }
+}
+
+#[derive(Default)]
+pub struct Forwarding {
+    /// The sessions that depend on a peer or wait for an alarm, by their channel's counter.
+    mailboxes: RwLock<BTreeMap<u64, Arc<dyn Mailbox>>>,
+    visitors: Mutex<BTreeMap<LinkId, Visitors>>,
+    alarms: RwLock<BTreeSet<NodeId>>,
+    has_alarms: AtomicBool,
+}
+
+/// The channels that reach this node's queues through one link.
+struct Visitors {
+    inbox: Arc<dyn Inbox>,
+    attached: BTreeMap<(QueueId, ChannelId), Epoch>,
+}
+
+impl Forwarding {
+    pub fn register(&self, channel: ChannelId, mailbox: &Arc<dyn Mailbox>) {
+        self.mailboxes.write().insert(channel.counter, mailbox.clone());
+    }
+
+    pub fn unregister(&self, channel: ChannelId) {
+        self.mailboxes.write().remove(&channel.counter);
+    }
+
+    pub fn recheck_all(&self) {
+        self.mailboxes.read().values().for_each(|mailbox| mailbox.recheck());
+    }
+
+    pub fn has_alarm(&self, node: NodeId) -> bool {
+        self.has_alarms.load(Ordering::SeqCst) && self.alarms.read().contains(&node)
+    }
+
+    pub fn set_alarm(&self, node: NodeId, is_on: bool) {
+        let mut alarms = self.alarms.write();
+        let has_changed = if is_on { alarms.insert(node) } else { alarms.remove(&node) };
+        self.has_alarms.store(!alarms.is_empty(), Ordering::SeqCst);
+
+        drop(alarms);
+        if has_changed {
+            self.recheck_all();
+        }
+    }
+}
+
+impl Broker {
+    pub(super) fn reach(&self, queue: &QueueEntry) -> Reach {
+        let home = queue.record.home;
+        if home == self.cluster.node_id() {
+            return self.homes.get(queue.id).map_or(Reach::Down, |queue| Reach::Open(Port::Local(queue)));
+        }
+
+        match self.cluster.link(home).filter(Link::is_open) {
+            Some(link) => Reach::Open(Port::Remote(link)),
+            None if self.cluster.is_up(home) => Reach::Interrupted,
+            None => Reach::Down,
+        }
+    }
+
+    pub(super) fn take_frame(&self, link: &Link, frame: Frame) -> io::Result<()> {
+        let mut envelope: Envelope = storage::decode(&frame.envelope)?;
+        for body in frame.bodies {
+            envelope.batches().push(Batch::parse(body).map_err(io::Error::other)?);
+        }
+
+        match envelope {
+            Envelope::Request(request) => self.take_request(link, request),
+            Envelope::Notice(notice) => {
+                if let Some(mailbox) = self.forwarding.mailboxes.read().get(&notice.channel.counter) {
+                    mailbox.notify(notice);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_request(&self, link: &Link, request: Request) {
+        let mut visitors = self.forwarding.visitors.lock();
+        let visitors = visitors.entry(link.id()).or_insert_with(|| Visitors {
+            inbox: Arc::new(link.clone()),
+            attached: BTreeMap::new(),
+        });
+
+        let key = (request.queue, request.channel);
+        match request.action {
+            Action::Detach => visitors.attached.remove(&key),
+            _ => visitors.attached.insert(key, request.epoch),
+        };
+
+        match self.homes.get(request.queue) {
+            Some(queue) => queue.send(request, &visitors.inbox),
+            None if request.needs_reply() => link.notify(request.reply(News::Deleted)),
+            None => {}
+        }
+    }
+
+    pub(super) fn interrupt_visitors(&self, link: &Link) {
+        let Some(visitors) = self.forwarding.visitors.lock().remove(&link.id()) else {
+            return;
+        };
+
+        for ((queue, channel), epoch) in visitors.attached {
+            if let Some(home) = self.homes.get(queue) {
+                home.send(Request::new(queue, channel, epoch, Action::Interrupt), &visitors.inbox);
+            }
+        }
+    }
+}

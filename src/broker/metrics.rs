@@ -1,0 +1,63 @@
+//! What the broker reports to Prometheus.
+
+use prometheus::{IntCounter, IntGauge, Registry};
+
+use crate::storage::register;
+
+pub struct Metrics {
+    pub published: IntCounter,
+    pub unroutable: IntCounter,
+    pub refused: IntCounter,
+    pub delivered: IntCounter,
+    pub redelivered: IntCounter,
+    pub connections: IntGauge,
+    pub channels: IntGauge,
+    pub queues: IntGauge,
+    pub nodes: IntGauge,
+    pub nodes_up: IntGauge,
+    pub disk_alarm: IntGauge,
+    pub memory_bytes: IntGauge,
+}
+
+impl Metrics {
+    pub fn new(registry: &Registry) -> prometheus::Result<Self> {
+        let counter = |name: &str, help: &str| register(registry, IntCounter::new(name, help));
+        let gauge = |name: &str, help: &str| register(registry, IntGauge::new(name, help));
+
+        Ok(Self {
+            published: counter(
+                "warren_messages_published_total",
+                "Messages that this node's clients published.",
+            )?,
+            unroutable: counter(
+                "warren_messages_unroutable_total",
+                "Published messages that matched no queue.",
+            )?,
+            refused: counter(
+                "warren_messages_refused_total",
+                "Copies of published messages whose queue was down.",
+            )?,
+            delivered: counter(
+                "warren_messages_delivered_total",
+                "Messages delivered to this node's clients.",
+            )?,
+            redelivered: counter(
+                "warren_messages_redelivered_total",
+                "Deliveries that were flagged as redelivered.",
+            )?,
+            connections: gauge("warren_connections", "Clients that are logged in.")?,
+            channels: gauge("warren_channels", "Open channels.")?,
+            queues: gauge("warren_queues", "Queues in the cluster.")?,
+            nodes: gauge("warren_cluster_nodes", "Nodes in the roster.")?,
+            nodes_up: gauge("warren_cluster_nodes_up", "Nodes that are up, this one too.")?,
+            disk_alarm: gauge(
+                "warren_disk_alarm",
+                "1 while low disk space blocks publishers to this node's queues.",
+            )?,
+            memory_bytes: gauge(
+                "warren_message_memory_bytes",
+                "Message bytes in memory, in queues and on their way to them.",
+            )?,
+        })
+    }
+}

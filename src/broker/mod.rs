@@ -1,0 +1,146 @@
+//! All that a protocol may call: logging in, declaring, publishing and consuming, from any node.
+
+mod access;
+mod agent;
+mod application;
+mod boot;
+mod catalog;
+mod client;
+mod error;
+mod forwarding;
+mod homes;
+mod merge;
+mod metrics;
+mod session;
+mod topology;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::UNIX_EPOCH;
+
+use parking_lot::{Mutex, RwLock};
+use warren_cluster::Cluster;
+use warren_cluster::host::Host;
+
+pub use self::access::LoginError;
+pub use self::boot::{Config, StartError};
+use self::catalog::Catalog;
+pub use self::catalog::QueueEntry;
+pub use self::client::Client;
+pub use self::error::{Error, Resource};
+pub use self::forwarding::Mailbox;
+use self::forwarding::Forwarding;
+use self::homes::Homes;
+use self::metrics::Metrics;
+pub use self::session::{
+    Confirm, Content, Deliveries, DeliveryTag, Event, Reply, Session, Subscription, Verdict,
+};
+pub use self::topology::{BindingEnds, ExchangeDeclaration, QueueDeclaration, Target};
+use crate::queue::{ChannelId, QueueId};
+pub use crate::queue::{Conditions, ConsumerId, Counts, Inbox, Notice};
+use crate::storage::{Budget, Storage};
+
+#[derive(Clone)]
+pub struct Broker(Arc<Shared>);
+
+pub struct Shared {
+    host: Host,
+    storage: Storage,
+    cluster: Cluster,
+    catalog: RwLock<Catalog>,
+    /// Grows whenever a queue or an exchange comes or goes, so that routes can be cached.
+    generation: AtomicU64,
+    homes: Homes,
+    /// The queues here that are being merged into another of their name.
+    merging: Mutex<BTreeSet<QueueId>>,
+    forwarding: Forwarding,
+    /// Published bytes that their queues have not yet stored.
+    in_transit: Arc<Budget>,
+    last_channel: AtomicU64,
+    metrics: Metrics,
+}
+
+impl Deref for Broker {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Broker {
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn log_in(&self, user: &str, password: &[u8], peer: IpAddr) -> Result<(), LoginError> {
+        access::check_login(user, self.catalog.read().user(user), password, peer)
+    }
+
+    /// Opens a vhost for a client that has logged in.
+    pub fn connect(&self, vhost: &str) -> Result<Client, Error> {
+        let found = self.catalog.read().vhost(vhost);
+        let (id, name) = found.ok_or_else(|| Error::NoVhost(vhost.into()))?;
+        Ok(Client::new(self, id, name))
+    }
+
+    pub fn unix_time_ms(&self) -> u64 {
+        let since_epoch = self.host.clock.now().duration_since(UNIX_EPOCH);
+        since_epoch.unwrap_or_default().as_millis() as u64
+    }
+
+    /// Brings the gauges that nothing counts as it happens up to date, before a scrape.
+    pub fn refresh_metrics(&self) {
+        let members = self.cluster.members();
+        let up = members.iter().filter(|member| member.up).count();
+        let in_memory = self.storage.budget().used() + self.in_transit.used();
+
+        self.metrics.nodes.set(members.len() as i64);
+        self.metrics.nodes_up.set(up as i64);
+        self.metrics.queues.set(self.catalog.read().queue_count() as i64);
+        self.metrics.memory_bytes.set(in_memory as i64);
+    }
+
+    /// Resolves, with the cause, when nothing more can be stored and the node must stop.
+    pub async fn failure(&self) -> String {
+        self.storage.failure().await
+    }
+
+    /// Leaves the cluster and syncs everything. Clients should be gone by now.
+    pub async fn stop(&self) {
+        self.homes.stop().await;
+        self.cluster.leave().await;
+        self.storage.close().await;
+    }
+
+    fn next_channel(&self) -> ChannelId {
+        ChannelId {
+            counter: self.last_channel.fetch_add(1, Ordering::Relaxed) + 1,
+            node: self.cluster.node_id(),
+            boot: self.cluster.boot(),
+        }
+    }
+
+    /// An id for a new queue or exchange. Small ids are kept for what every cluster has.
+    fn new_id(&self) -> u64 {
+        self.host.random.next_u64() | 1 << 63
+    }
+
+    /// The caller's arbiter, so that what it starts stays close to it.
+    fn near_arbiter(&self) -> usize {
+        let spawner = &self.host.spawner;
+        spawner.current_arbiter().unwrap_or_else(|| spawner.next_arbiter())
+    }
+
+    fn spawn<F: Future<Output = ()> + 'static>(&self, task: impl FnOnce(Self) -> F + Send + 'static) {
+        let broker = self.clone();
+        self.host.spawn_on(self.near_arbiter(), move || task(broker));
+    }
+}

@@ -1,0 +1,290 @@
+//! A session's dealings with one queue, which outlast a broken link.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::consuming::Verdict;
+use super::outbox::Outbox;
+use super::{Event, Session};
+use crate::broker::forwarding::{Port, Reach};
+use crate::broker::{Error, QueueEntry};
+use crate::queue::{
+    Action, Call, Epoch, Incarnation, QueueId, REATTACH_TIME, Request, Sequence, Settlement,
+};
+use crate::storage::Position;
+
+pub struct Attachment {
+    pub queue: Arc<QueueEntry>,
+    pub epoch: Epoch,
+    /// The way to the queue, or when to stop waiting for one.
+    pub port: Result<Port, Instant>,
+    pub outbox: Outbox,
+    pub settlement: Settlement,
+    /// The call that awaits its answer, and whether it has been sent in this epoch.
+    pub call: Option<(Call, bool)>,
+    /// The outbox's sizes, as the session's totals count them: in all, and unsent.
+    counted: (usize, usize),
+    is_touched: bool,
+}
+
+/// Why an attachment ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Deleted,
+    Down,
+}
+
+impl Attachment {
+    /// Puts it on the list of those with something to send.
+    #[inline]
+    pub fn touch(&mut self, touched: &mut Vec<QueueId>) {
+        if !self.is_touched {
+            self.is_touched = true;
+            touched.push(self.queue.id);
+        }
+    }
+
+    /// Positions of any other incarnation mean nothing from now on.
+    pub fn adopt(&mut self, incarnation: Incarnation) {
+        if std::mem::replace(&mut self.settlement.incarnation, incarnation) != incarnation {
+            self.settlement.removed.clear();
+            self.settlement.requeued.clear();
+        }
+    }
+
+    pub fn settle(&mut self, incarnation: Incarnation, positions: Range<Position>, verdict: Verdict) {
+        if incarnation != self.settlement.incarnation {
+            return;
+        }
+
+        match (verdict, self.settlement.removed.last_mut()) {
+            (Verdict::Requeue, _) => self.settlement.requeued.push(positions),
+            (Verdict::Remove, Some(last)) if last.end == positions.start => last.end = positions.end,
+            (Verdict::Remove, Some(last)) if last.start == positions.end => last.start = positions.start,
+            (Verdict::Remove, _) => self.settlement.removed.push(positions),
+        }
+    }
+
+    fn take_settlement(&mut self) -> Option<Settlement> {
+        let Settlement { incarnation, removed, requeued, grants } = &self.settlement;
+        let is_empty = removed.is_empty() && requeued.is_empty() && grants.is_empty();
+        let empty = Settlement {
+            incarnation: *incarnation,
+            ..Settlement::default()
+        };
+
+        (!is_empty).then(|| std::mem::replace(&mut self.settlement, empty))
+    }
+}
+
+impl Session {
+    pub(super) fn attach(&mut self, queue: &Arc<QueueEntry>) {
+        if self.attachments.contains_key(&queue.id) {
+            return;
+        }
+
+        let attachment = Attachment {
+            queue: queue.clone(),
+            epoch: self.next_epoch(),
+            port: self.find_port(queue, None),
+            outbox: Outbox::new(self.publishing.published),
+            settlement: Settlement::default(),
+            call: None,
+            counted: (0, 0),
+            is_touched: false,
+        };
+        self.attachments.insert(queue.id, attachment.into());
+    }
+
+    fn next_epoch(&mut self) -> Epoch {
+        self.last_epoch.0 += 1;
+        self.last_epoch
+    }
+
+    fn find_port(&mut self, queue: &QueueEntry, give_up_at: Option<Instant>) -> Result<Port, Instant> {
+        if queue.record.home != self.id.node {
+            self.register();
+        }
+
+        let give_up_at = match self.client.broker.reach(queue) {
+            Reach::Open(port) => return Ok(port),
+            Reach::Interrupted => give_up_at.unwrap_or_else(|| Instant::now() + REATTACH_TIME),
+            Reach::Down => Instant::now(),
+        };
+        self.deadline = self.deadline.into_iter().chain([give_up_at]).min();
+        Err(give_up_at)
+    }
+
+    /// Looks again at every queue's way: after news of peers or alarms, and at the deadline.
+    pub fn recheck(&mut self) {
+        self.settle_acked();
+        self.deadline = None;
+
+        let all: Vec<_> = self.attachments.keys().copied().collect();
+        for id in all {
+            let Some(attachment) = self.attachments.get_mut(&id) else {
+                continue;
+            };
+            attachment.touch(&mut self.touched);
+            if attachment.port.as_ref().is_ok_and(Port::is_open) {
+                continue;
+            }
+
+            let (queue, give_up_at) = (attachment.queue.clone(), attachment.port.as_ref().err().copied());
+            let is_overdue = |at: Instant| at <= Instant::now();
+            let port = match give_up_at {
+                // Sending again so late might repeat what the queue no longer remembers.
+                Some(at) if is_overdue(at + REATTACH_TIME) => Err(at),
+                _ => self.find_port(&queue, give_up_at),
+            };
+
+            match port {
+                Err(at) if is_overdue(at) => {
+                    let is_listed = self.client.broker.catalog.read().queue(id).is_some();
+                    let is_deleted = !is_listed && self.client.broker.cluster.is_up(queue.record.home);
+                    self.end_attachment(id, if is_deleted { Ending::Deleted } else { Ending::Down });
+                }
+                port => self.resume(id, port),
+            }
+        }
+    }
+
+    /// Starts a new epoch on a new way, and tells the queue all that it may have lost.
+    fn resume(&mut self, id: QueueId, port: Result<Port, Instant>) {
+        let epoch = self.next_epoch();
+        let Some(attachment) = self.attachments.get_mut(&id) else {
+            return;
+        };
+
+        (attachment.epoch, attachment.port) = (epoch, port);
+        attachment.outbox.rewind();
+        attachment.settlement.grants.clear();
+        if attachment.port.is_err() {
+            return;
+        }
+
+        let Settlement { incarnation, removed, requeued, .. } = &attachment.settlement;
+        let incarnation = *incarnation;
+        let mut held: Vec<_> = removed.iter().chain(requeued).cloned().collect();
+        let call = attachment.call.as_mut().map(|(call, is_sent)| {
+            *is_sent = false;
+            call.clone()
+        });
+
+        let still_held = self.held_from(id).filter(|held| held.incarnation == incarnation);
+        held.extend(still_held.map(|held| held.positions.clone()));
+
+        let mut consumers = self.consuming.consumers.of_queue(id);
+        consumers.retain(|id| !matches!(call, Some(Call::Subscribe { consumer, .. }) if consumer == *id));
+        let consumers = consumers.into_iter().filter_map(|id| self.consuming.consumers.subscribe(id));
+
+        let action = Action::Resume { incarnation, held, consumers: consumers.collect() };
+        if let Some(Ok(port)) = self.attachments.get(&id).map(|attachment| &attachment.port) {
+            port.send(Request::new(id, self.id, epoch, action), &self.inbox);
+        }
+    }
+
+    /// Sends what an attachment has gathered: publishes as credit allows, settlements, its call.
+    pub(super) fn send_gathered(&mut self, id: QueueId) {
+        let forwarding = &self.client.broker.forwarding;
+        let Some(attachment) = self.attachments.get_mut(&id) else {
+            return;
+        };
+        attachment.is_touched = false;
+
+        let is_blocked = attachment.outbox.unsent_size() > 0 && forwarding.has_alarm(attachment.queue.record.home);
+        let settlement = attachment.port.is_ok().then(|| attachment.take_settlement()).flatten();
+        if let Ok(port) = &attachment.port {
+            let send = |action, batches| {
+                let request = Request::new(id, self.id, attachment.epoch, action);
+                port.send(Request { batches, ..request }, &self.inbox);
+            };
+
+            let is_crowded = self.in_transit.budget().is_exceeded();
+            while !is_blocked && let Some((action, batches)) = attachment.outbox.next_to_send(is_crowded) {
+                send(action, batches);
+            }
+            if let Some(settlement) = settlement {
+                send(Action::Settle(settlement), Default::default());
+            }
+            if let Some((call, is_sent @ false)) = &mut attachment.call {
+                *is_sent = true;
+                send(Action::Call(call.clone()), Default::default());
+            }
+        }
+
+        let sizes = (attachment.outbox.size(), attachment.outbox.unsent_size());
+        let counted = std::mem::replace(&mut attachment.counted, sizes);
+        self.in_transit.resize(self.in_transit.size() + sizes.0 - counted.0);
+        self.unsent_size = self.unsent_size + sizes.1 - counted.1;
+
+        if !is_blocked {
+            self.blocked.remove(&id);
+        } else if self.blocked.insert(id) {
+            // The alarm may have ended before the registration.
+            self.register();
+            self.mailbox.recheck();
+        }
+    }
+
+    pub(super) fn take_stored(&mut self, id: QueueId, next: Sequence, is_stored: bool) -> u64 {
+        let Some(attachment) = self.attachments.get_mut(&id) else {
+            return 0;
+        };
+
+        attachment.touch(&mut self.touched);
+        attachment.outbox.release(next, |numbers| {
+            if let Some(confirms) = &mut self.publishing.confirms {
+                confirms.answer(numbers, is_stored);
+            }
+        })
+    }
+
+    /// Answers everything that waits for a queue which can't be served from any more.
+    pub(super) fn end_attachment(&mut self, id: QueueId, ending: Ending) {
+        self.forget_route();
+        let Some(queue) = self.attachments.get(&id).map(|attachment| attachment.queue.clone()) else {
+            return;
+        };
+
+        // Messages go with a deleted queue, unless another has its name and should have had them.
+        let record = &queue.record;
+        let is_void = ending == Ending::Deleted && {
+            let catalog = self.client.broker.catalog.read();
+            catalog.queues_named(record.vhost, &record.name).iter().all(|other| other.id == id)
+        };
+        let unanswered = self.take_stored(id, Sequence::MAX, is_void);
+        if !is_void {
+            self.client.broker.metrics.refused.inc_by(unanswered);
+        }
+
+        let Some(attachment) = self.attachments.remove(&id) else {
+            return;
+        };
+        self.in_transit.resize(self.in_transit.size() - attachment.counted.0);
+        self.unsent_size -= attachment.counted.1;
+        self.blocked.remove(&id);
+        self.detach(&attachment);
+
+        if let Some((call, _)) = attachment.call {
+            let error = match ending {
+                Ending::Deleted => Error::NotFound(self.client.queue_resource(&record.name)),
+                Ending::Down => self.client.home_down(&queue),
+            };
+            self.finish_call(call, Err(error));
+        }
+        for consumer in self.consuming.consumers.of_queue(id) {
+            self.drop_consumer(consumer);
+            self.events.push_back(Event::Cancelled(consumer));
+        }
+    }
+
+    pub(super) fn detach(&self, attachment: &Attachment) {
+        if let Ok(port) = &attachment.port {
+            let request = Request::new(attachment.queue.id, self.id, attachment.epoch, Action::Detach);
+            port.send(request, &self.inbox);
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! One channel of a client, in terms that no protocol owns: publishes and their confirms,
+//! consumers and their deliveries.
+//!
+//! Its owner feeds it what the client and the queues say, calls `flush` once per turn, and passes
+//! its events on to the client. So one socket read becomes one request per queue.
+
+mod attachment;
+mod confirms;
+mod consuming;
+mod credit;
+mod outbox;
+mod publishing;
+mod router;
+mod unsettled;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::time::Instant;
+
+use self::attachment::{Attachment, Ending};
+pub use self::confirms::Confirm;
+use self::consuming::Consuming;
+pub use self::consuming::{Deliveries, DeliveryTag, Verdict};
+pub use self::credit::Subscription;
+pub use self::publishing::Content;
+use self::publishing::Publishing;
+use super::{Client, Error, Mailbox, QueueEntry};
+use crate::queue::{
+    Answer, Call, ChannelId, ConsumerId, Counts, Epoch, Inbox, News, Notice, QueueId,
+};
+use crate::storage::Share;
+
+#[derive(Debug)]
+pub enum Event {
+    Delivered(ConsumerId, Deliveries),
+    Confirmed(Confirm),
+    /// The consumer's queue is gone or down.
+    Cancelled(ConsumerId),
+    /// Ends the one call that a session may have under way.
+    Replied(Result<Reply, Error>),
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    Done,
+    /// A message, if one was ready, and how many more are.
+    Fetched(Option<Deliveries>, u64),
+    Purged(u64),
+    Counts(Counts),
+}
+
+pub struct Session {
+    id: ChannelId,
+    client: Client,
+    mailbox: Arc<dyn Mailbox>,
+    inbox: Arc<dyn Inbox>,
+    /// Whether the mailbox hears of peers and alarms.
+    is_registered: bool,
+    attachments: BTreeMap<QueueId, Box<Attachment>>,
+    touched: Vec<QueueId>,
+    last_epoch: Epoch,
+    deadline: Option<Instant>,
+    publishing: Publishing,
+    in_transit: Share,
+    unsent_size: usize,
+    /// Queues with messages that an alarm holds back.
+    blocked: BTreeSet<QueueId>,
+    consuming: Consuming,
+    /// How many queues have yet to answer the current call.
+    answers_awaited: usize,
+    events: VecDeque<Event>,
+}
+
+impl Session {
+    pub fn new(client: &Client, mailbox: Arc<dyn Mailbox>) -> Self {
+        client.broker.metrics.channels.inc();
+
+        Self {
+            id: client.broker.next_channel(),
+            client: client.clone(),
+            inbox: mailbox.clone(),
+            mailbox,
+            is_registered: false,
+            attachments: BTreeMap::new(),
+            touched: Vec::new(),
+            last_epoch: Epoch::default(),
+            deadline: None,
+            publishing: Publishing::default(),
+            in_transit: Share::new(&client.broker.in_transit),
+            unsent_size: 0,
+            blocked: BTreeSet::new(),
+            consuming: Consuming::default(),
+            answers_awaited: 0,
+            events: VecDeque::new(),
+        }
+    }
+
+    pub fn id(&self) -> ChannelId {
+        self.id
+    }
+
+    /// When `recheck` must be called at the latest.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Published bytes that wait for credit, as of the last `flush`.
+    pub fn unsent_size(&self) -> usize {
+        self.unsent_size
+    }
+
+    /// Whether every publish up to the last `flush` has been stored or refused.
+    pub fn is_settled(&self) -> bool {
+        self.in_transit.size() == 0
+    }
+
+    /// Whether an alarm holds back some of its publishes.
+    pub fn is_blocked(&self) -> bool {
+        !self.blocked.is_empty()
+    }
+
+    /// Sends what this turn has gathered. `has_room` says that the socket keeps up with deliveries.
+    pub fn flush(&mut self, has_room: bool) {
+        self.finish_publishing();
+        self.finish_consuming(has_room);
+
+        let mut touched = std::mem::take(&mut self.touched);
+        touched.drain(..).for_each(|id| self.send_gathered(id));
+        self.touched = touched;
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        let confirm = self.publishing.confirms.as_mut().and_then(|confirms| confirms.next());
+        confirm.map(Event::Confirmed).or_else(|| self.events.pop_front())
+    }
+
+    pub fn handle_notice(&mut self, notice: Notice) {
+        let Notice { queue, channel, epoch, news, batches } = notice;
+        let Some(attachment) = self.attachments.get_mut(&queue) else {
+            return;
+        };
+        if channel != self.id || epoch != attachment.epoch {
+            return;
+        }
+
+        match news {
+            News::Stored(next) => drop(self.take_stored(queue, next, true)),
+            News::Deliver(consumer, deliveries) => {
+                for (delivery, batch) in deliveries.into_iter().zip(batches) {
+                    self.take_deliveries(queue, consumer, delivery, batch);
+                }
+            }
+            News::Waiting(consumer) => self.consuming.consumers.is_waiting(consumer),
+            News::Unused(consumer, credit) => self.consuming.consumers.take_back(consumer, credit),
+            News::Cancelled(consumer) => {
+                if self.drop_consumer(consumer) {
+                    self.events.push_back(Event::Cancelled(consumer));
+                }
+            }
+            News::Answer(answer) => {
+                let Some((call, _)) = attachment.call.take() else {
+                    return;
+                };
+
+                let reply = match answer {
+                    Answer::Done => Ok(Reply::Done),
+                    Answer::Purged(count) => Ok(Reply::Purged(count)),
+                    Answer::Counts(counts) => Ok(Reply::Counts(counts)),
+                    Answer::InExclusiveUse => {
+                        let name = &attachment.queue.record.name;
+                        Err(Error::InExclusiveUse(self.client.queue_resource(name)))
+                    }
+                    Answer::Fetched(delivery, remaining) => {
+                        let is_auto_settled = self.consuming.fetch_is_auto_settled;
+                        let found = delivery.zip(batches.into_iter().next());
+                        let found = found.map(|(delivery, batch)| self.hold(queue, None, is_auto_settled, delivery, batch));
+                        Ok(Reply::Fetched(found, remaining))
+                    }
+                };
+                self.finish_call(call, reply);
+            }
+            News::Deleted => self.end_attachment(queue, Ending::Deleted),
+            News::Down => self.end_attachment(queue, Ending::Down),
+        }
+    }
+
+    pub(super) fn call(&mut self, queue: &Arc<QueueEntry>, call: Call) {
+        self.attach(queue);
+        self.call_attached([(queue.id, call)]);
+    }
+
+    /// Makes one call of several queues. It has one reply, once they have all answered.
+    fn call_attached(&mut self, calls: impl IntoIterator<Item = (QueueId, Call)>) {
+        for (id, call) in calls {
+            if let Some(attachment) = self.attachments.get_mut(&id) {
+                attachment.call = Some((call, false));
+                attachment.touch(&mut self.touched);
+                self.answers_awaited += 1;
+            }
+        }
+
+        if self.answers_awaited == 0 {
+            self.events.push_back(Event::Replied(Ok(Reply::Done)));
+        }
+    }
+
+    fn finish_call(&mut self, call: Call, mut reply: Result<Reply, Error>) {
+        match call {
+            Call::Subscribe { consumer, .. } if reply.is_err() => drop(self.drop_consumer(consumer)),
+            Call::Cancel(consumer) => {
+                self.drop_consumer(consumer);
+                reply = Ok(Reply::Done);
+            }
+            Call::Meter(_) => reply = Ok(Reply::Done),
+            _ => {}
+        }
+
+        self.answers_awaited -= 1;
+        if self.answers_awaited == 0 {
+            self.events.push_back(Event::Replied(reply));
+        }
+    }
+
+    fn register(&mut self) {
+        if !std::mem::replace(&mut self.is_registered, true) {
+            self.client.broker.forwarding.register(self.id, &self.mailbox);
+        }
+    }
+}
+
+/// Queues take back whatever the channel still holds.
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.attachments.values().for_each(|attachment| self.detach(attachment));
+
+        let broker = &self.client.broker;
+        broker.metrics.channels.dec();
+        self.client.consumers.fetch_sub(self.consuming.consumers.len(), Ordering::Relaxed);
+        if self.is_registered {
+            broker.forwarding.unregister(self.id);
+        }
+    }
+}

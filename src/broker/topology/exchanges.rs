@@ -1,0 +1,108 @@
+//! Declares and deletes exchanges. All are stored, since no one node's boot owns them.
+
+use std::sync::Arc;
+
+use warren_cluster::Write;
+
+use super::equivalence::Comparison;
+use super::removal::Removal;
+use super::{RESERVED_PREFIX, check_name};
+use crate::broker::catalog::{ExchangeEntry, ExchangeId, ExchangeRecord, Key};
+use crate::broker::{Client, Error};
+use crate::exchange::ExchangeKind;
+use crate::message::Table;
+use crate::storage;
+
+#[derive(Debug)]
+pub struct ExchangeDeclaration {
+    pub name: String,
+    pub kind: String,
+    pub is_durable: bool,
+    pub is_auto_delete: bool,
+    pub is_internal: bool,
+    pub arguments: Table,
+}
+
+impl Client {
+    /// Every exchange of that name, which is one unless a partition made more.
+    pub(super) fn find_exchanges(&self, name: &str) -> Result<Vec<Arc<ExchangeEntry>>, Error> {
+        if name.is_empty() {
+            return Err(Error::DefaultExchange);
+        }
+
+        match self.broker.catalog.read().exchanges_named(self.vhost, name) {
+            [] => Err(Error::NotFound(self.exchange_resource(name))),
+            named => Ok(named.to_vec()),
+        }
+    }
+
+    pub fn check_exchange(&self, name: &str) -> Result<(), Error> {
+        self.find_exchanges(name).map(drop)
+    }
+
+    pub async fn declare_exchange(&self, declaration: ExchangeDeclaration) -> Result<(), Error> {
+        let kind = ExchangeKind::from_name(declaration.kind.as_bytes());
+        let record = ExchangeRecord {
+            vhost: self.vhost,
+            name: declaration.name.into(),
+            kind: kind.ok_or(Error::UnknownExchangeKind(declaration.kind))?,
+            is_durable: declaration.is_durable,
+            is_auto_delete: declaration.is_auto_delete,
+            is_internal: declaration.is_internal,
+            arguments: declaration.arguments,
+        };
+        if self.is_exchange_declared(&record)? {
+            return Ok(());
+        }
+
+        check_name("exchange", &record.name)?;
+        let _guard = self.lock_name("exchange", &record.name).await;
+        if self.is_exchange_declared(&record)? {
+            return Ok(());
+        }
+
+        let write = Write::Put {
+            key: Key::Exchange(ExchangeId(self.broker.new_id())).encode(),
+            value: storage::encode(&record).into(),
+        };
+        Ok(self.broker.cluster.write(vec![write]).await?)
+    }
+
+    fn is_exchange_declared(&self, wanted: &ExchangeRecord) -> Result<bool, Error> {
+        let current = match self.find_exchanges(&wanted.name) {
+            Err(Error::NotFound(_)) => return Ok(false),
+            found => found?,
+        };
+        let current = &current[0].record;
+
+        let comparison = Comparison(|| self.exchange_resource(&wanted.name));
+        comparison.property("type", wanted.kind.name(), current.kind.name())?;
+        comparison.property("durable", wanted.is_durable, current.is_durable)?;
+        comparison.property("auto_delete", wanted.is_auto_delete, current.is_auto_delete)?;
+        comparison.property("internal", wanted.is_internal, current.is_internal)?;
+        comparison.arguments(&["alternate-exchange"], &wanted.arguments, &current.arguments)?;
+        Ok(true)
+    }
+
+    pub async fn delete_exchange(&self, name: &str, if_unused: bool) -> Result<(), Error> {
+        if name.starts_with(RESERVED_PREFIX) {
+            return Err(Error::SystemExchange(self.exchange_resource(name)));
+        }
+        let exchanges = match self.find_exchanges(name) {
+            Err(Error::NotFound(_)) => return Ok(()),
+            found => found?,
+        };
+
+        let writes = {
+            let catalog = self.broker.catalog.read();
+            let mut removal = Removal::new(&catalog, self.broker.cluster.node_id());
+            if if_unused && exchanges.iter().any(|entry| removal.is_used(entry.id)) {
+                return Err(Error::InUse(self.exchange_resource(name)));
+            }
+
+            exchanges.iter().for_each(|entry| removal.exchange(entry.id));
+            removal.finish()
+        };
+        Ok(self.broker.cluster.write(writes).await?)
+    }
+}

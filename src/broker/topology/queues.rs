@@ -1,0 +1,187 @@
+//! Declares, counts, purges and deletes queues. A new queue lives on the declaring node.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use warren_cluster::Write;
+
+use super::check_name;
+use super::equivalence::Comparison;
+use super::home::{HomeError, Operation};
+use crate::broker::agent::Agent;
+use crate::broker::catalog::{Key, QueueRecord};
+use crate::broker::{Client, Conditions, Counts, Error, QueueEntry, Reply};
+use crate::message::Table;
+use crate::queue::{Call, QueueId, Refusal};
+use crate::storage;
+
+/// The arguments that must match when a queue is declared again, in the order of checking.
+const DEFINING_ARGUMENTS: &[&str] = &[
+    "x-expires",
+    "x-message-ttl",
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-max-priority",
+    "x-overflow",
+    "x-queue-mode",
+    "x-queue-version",
+    "x-single-active-consumer",
+    "x-queue-leader-locator",
+];
+
+const QUEUE_TYPE: &str = "x-queue-type";
+
+#[derive(Debug)]
+pub struct QueueDeclaration {
+    /// Empty for a name that the broker makes up.
+    pub name: String,
+    pub is_durable: bool,
+    pub is_exclusive: bool,
+    pub is_auto_delete: bool,
+    pub arguments: Table,
+}
+
+impl Client {
+    pub async fn declare_queue(&self, declaration: QueueDeclaration) -> Result<(Arc<str>, Counts), Error> {
+        check_name("queue", &declaration.name)?;
+        let is_named = !declaration.name.is_empty();
+
+        let record = QueueRecord {
+            vhost: self.vhost,
+            name: if is_named { declaration.name } else { self.make_up_name() }.into(),
+            home: self.broker.cluster.node_id(),
+            is_durable: declaration.is_durable,
+            is_auto_delete: declaration.is_auto_delete,
+            owner: declaration.is_exclusive.then_some(self.id),
+            arguments: declaration.arguments,
+        };
+        if !is_named {
+            return self.create_queue(record).await;
+        }
+
+        loop {
+            if let Some(current) = self.find_equivalent_queue(&record)? {
+                match self.count(&current).await {
+                    // It has just deleted itself, and its record is about to go.
+                    Err(Error::NotFound(_)) => self.finish_deletion(&current).await?,
+                    counts => return Ok((record.name, counts?)),
+                }
+                continue;
+            }
+
+            let _guard = self.lock_name("queue", &record.name).await;
+            if self.find_equivalent_queue(&record)?.is_none() {
+                return self.create_queue(record).await;
+            }
+        }
+    }
+
+    async fn finish_deletion(&self, queue: &QueueEntry) -> Result<(), Error> {
+        match self.broker.at_home(queue, Operation::FinishDeletion(queue.id)).await {
+            Ok(_) | Err(HomeError::Missing) => Ok(()),
+            Err(error) => Err(self.explain(queue, error)),
+        }
+    }
+
+    fn make_up_name(&self) -> String {
+        let mut random = [0; 16];
+        self.broker.host.random.fill(&mut random);
+        format!("amq.gen-{}", URL_SAFE_NO_PAD.encode(random))
+    }
+
+    fn find_equivalent_queue(&self, wanted: &QueueRecord) -> Result<Option<Arc<QueueEntry>>, Error> {
+        let entry = match self.find_queue(&wanted.name) {
+            Err(Error::NotFound(_)) => return Ok(None),
+            found => found?,
+        };
+        let current = &entry.record;
+        if wanted.owner != current.owner {
+            return Err(Error::Locked(self.queue_resource(&wanted.name)));
+        }
+
+        let comparison = Comparison(|| self.queue_resource(&wanted.name));
+        comparison.property("durable", wanted.is_durable, current.is_durable)?;
+        comparison.property("auto_delete", wanted.is_auto_delete, current.is_auto_delete)?;
+        comparison.arguments(DEFINING_ARGUMENTS, &wanted.arguments, &current.arguments)?;
+        comparison.property(QUEUE_TYPE, queue_type(wanted), queue_type(current))?;
+        Ok(Some(entry))
+    }
+
+    async fn create_queue(&self, record: QueueRecord) -> Result<(Arc<str>, Counts), Error> {
+        let queue_type = queue_type(&record);
+        if queue_type != "classic" {
+            return Err(Error::InvalidArgument {
+                argument: QUEUE_TYPE,
+                resource: self.queue_resource(&record.name),
+                reason: format!("queue type '{queue_type}' is not supported"),
+            });
+        }
+
+        let id = QueueId(self.broker.new_id());
+        if record.owner.is_some() {
+            self.exclusive_queues.lock().insert(id);
+        }
+
+        let (key, value) = (Key::Queue(id).encode(), storage::encode(&record).into());
+        let write = match record.is_stored() {
+            true => Write::Put { key, value },
+            false => Write::PutTransient { key, value },
+        };
+        self.broker.cluster.write(vec![write]).await?;
+        Ok((record.name, Counts::default()))
+    }
+
+    pub async fn count(&self, queue: &Arc<QueueEntry>) -> Result<Counts, Error> {
+        match Agent::new(self).call(queue, Call::Count).await? {
+            Reply::Counts(counts) => Ok(counts),
+            _ => Err(self.home_down(queue)),
+        }
+    }
+
+    /// Returns how many messages went.
+    pub async fn purge(&self, queue: &Arc<QueueEntry>) -> Result<u64, Error> {
+        match Agent::new(self).call(queue, Call::Purge).await? {
+            Reply::Purged(count) => Ok(count),
+            _ => Err(self.home_down(queue)),
+        }
+    }
+
+    /// Returns how many messages went. Deleting a queue that does not exist succeeds.
+    pub async fn delete_queue(&self, name: &str, conditions: Conditions) -> Result<u64, Error> {
+        let queue = match self.find_queue(name) {
+            Err(Error::NotFound(_)) => return Ok(0),
+            found => found?,
+        };
+
+        match self.broker.at_home(&queue, Operation::Delete(queue.id, conditions)).await {
+            Err(HomeError::Missing) => Ok(0),
+            Err(error) => Err(self.explain(&queue, error)),
+            Ok(count) => {
+                self.exclusive_queues.lock().remove(&queue.id);
+                Ok(count)
+            }
+        }
+    }
+
+    pub(super) fn explain(&self, queue: &QueueEntry, error: HomeError) -> Error {
+        let resource = self.queue_resource(&queue.record.name);
+
+        match error {
+            HomeError::Missing => Error::NotFound(resource),
+            HomeError::Refused(Refusal::InUse) => Error::InUse(resource),
+            HomeError::Refused(Refusal::NotEmpty) => Error::NotEmpty(resource),
+            HomeError::Down => self.home_down(queue),
+            HomeError::NotStored(cause) => Error::NotStored(cause),
+        }
+    }
+}
+
+fn queue_type(record: &QueueRecord) -> String {
+    match record.arguments.get(QUEUE_TYPE) {
+        Some(value) => super::equivalence::show(value),
+        None => "classic".into(),
+    }
+}

@@ -76,12 +76,20 @@ mod tests {
             tags: Vec::new(),
         };
         let login = |password: &str, peer: &str| {
-            check_login(GUEST, Some(&guest), password.as_bytes(), peer.parse().unwrap())
+            check_login(
+                GUEST,
+                Some(&guest),
+                password.as_bytes(),
+                peer.parse().unwrap(),
+            )
         };
 
         assert_eq!(login("guest", "127.0.0.1"), Ok(()));
         assert_eq!(login("guest", "::ffff:127.0.0.1"), Ok(()));
-        assert_eq!(login("guest", "192.0.2.1"), Err(LoginError::GuestFromElsewhere));
+        assert_eq!(
+            login("guest", "192.0.2.1"),
+            Err(LoginError::GuestFromElsewhere)
+        );
         assert_eq!(login("Guest", "::1"), Err(LoginError::WrongCredentials));
     }
 }

@@ -28,7 +28,11 @@ impl Application for Broker {
             if entry.record.home == here {
                 self.homes.start(self, entry);
             }
-            for loser in catalog.queues_named(entry.record.vhost, &entry.record.name).iter().skip(1) {
+            for loser in catalog
+                .queues_named(entry.record.vhost, &entry.record.name)
+                .iter()
+                .skip(1)
+            {
                 if loser.record.home == here && loser.record.owner.is_none() {
                     self.merge_in_background(loser.id);
                 }
@@ -43,7 +47,10 @@ impl Application for Broker {
         }
         self.sweep_in_background(&catalog, &effects.buried);
 
-        let bindings = effects.bindings.into_iter().filter(|(_, changes)| !changes.is_empty());
+        let bindings = effects
+            .bindings
+            .into_iter()
+            .filter(|(_, changes)| !changes.is_empty());
         let published: Vec<_> = bindings
             .filter_map(|(id, changes)| Some(catalog.exchange(id)?.exchange.change(changes)))
             .collect();
@@ -108,7 +115,8 @@ impl Broker {
         }
 
         self.metrics.disk_alarm.set(is_on.into());
-        self.cluster.set_fact(DISK_ALARM_FACT, if is_on { "on" } else { "off" });
+        self.cluster
+            .set_fact(DISK_ALARM_FACT, if is_on { "on" } else { "off" });
         self.forwarding.set_alarm(self.cluster.node_id(), is_on);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -18,16 +18,18 @@ use super::{Broker, Forwarding, Homes, Metrics, Shared};
 use crate::log::{Log, Replay};
 use crate::queue::{self, QueueContext, QueueId, QueueState};
 use crate::storage::{
-    self, Budget, Limits, LogId, LogWriter, OpenError, Recover, Recovered, Storage,
+    self, Budget, Limits, LockedDirectory, LogId, LogWriter, OpenError, Recover, Recovered, Storage,
 };
 
 const DEFAULT_VHOST: VhostId = VhostId(0);
 
+const ZONE_FACT: &str = "zone";
+
 pub struct Config {
-    pub data_dir: PathBuf,
     pub limits: Limits,
     /// The broker adds the founding entries.
     pub cluster: warren_cluster::Config,
+    pub zone: Option<String>,
     /// The administrator of a cluster that this node founds.
     pub default_user: String,
     pub default_password: String,
@@ -36,7 +38,10 @@ pub struct Config {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("cannot open the data directory {}: {cause}", directory.display())]
-    Storage { directory: PathBuf, cause: OpenError },
+    Storage {
+        directory: PathBuf,
+        cause: OpenError,
+    },
     #[error(transparent)]
     Cluster(#[from] warren_cluster::StartError),
     #[error(transparent)]
@@ -69,9 +74,20 @@ impl Recover for AnyLog {
 }
 
 impl Broker {
+    pub async fn lock_data_dir(host: &Host, path: &Path) -> Result<LockedDirectory, StartError> {
+        in_data_dir(host, path.into(), LockedDirectory::new).await
+    }
+
     /// Returns once the node runs. It should take clients when its cluster is `ready`.
-    pub async fn start(mut config: Config, host: Host, registry: &Registry) -> Result<Self, StartError> {
-        let (storage, logs) = open_storage(&config, &host, registry).await?;
+    pub async fn start(
+        mut config: Config,
+        directory: LockedDirectory,
+        host: Host,
+        registry: &Registry,
+    ) -> Result<Self, StartError> {
+        let (path, limits, metrics) = (directory.path().into(), config.limits, registry.clone());
+        let open = move |host: &Host, _: &Path| Storage::open(host, directory, limits, &metrics);
+        let (storage, logs) = in_data_dir(&host, path, open).await?;
 
         let (mut stored, mut catalog_writer) = (Stored::default(), None);
         let mut queues = BTreeMap::new();
@@ -79,7 +95,10 @@ impl Broker {
             match state {
                 AnyLog::Catalog(state) => (stored, catalog_writer) = (state, Some(writer)),
                 AnyLog::Queue(state) => {
-                    let recovered = Recovered { state: *state, writer };
+                    let recovered = Recovered {
+                        state: *state,
+                        writer,
+                    };
                     queues.insert(QueueId(log.0), Log::recovered(recovered));
                 }
             }
@@ -113,24 +132,24 @@ impl Broker {
         broker.cluster.start(Arc::new(broker.clone())).await?;
         broker.homes.start_unclaimed();
         broker.watch_disk_alarm();
+        if let Some(zone) = &config.zone {
+            broker.cluster.set_fact(ZONE_FACT, zone);
+        }
         Ok(broker)
     }
 }
 
-async fn open_storage(
-    config: &Config,
+/// Runs blocking work on the data directory, and names the directory if that fails.
+async fn in_data_dir<T: Send + 'static>(
     host: &Host,
-    registry: &Registry,
-) -> Result<(Storage, BTreeMap<LogId, Recovered<AnyLog>>), StartError> {
-    let (directory, limits) = (config.data_dir.clone(), config.limits);
-    let (job_host, registry) = (host.clone(), registry.clone());
+    directory: PathBuf,
+    job: impl FnOnce(&Host, &Path) -> Result<T, OpenError> + Send + 'static,
+) -> Result<T, StartError> {
+    let (job_host, path) = (host.clone(), directory.clone());
+    let outcome = host.unblock(move || Ok(job(&job_host, &path))).await;
 
-    let opened = host.unblock(move || Ok(Storage::open(&job_host, &directory, limits, &registry)));
-    let opened = opened.await.unwrap_or_else(|error| Err(error.into()));
-    opened.map_err(|cause| StartError::Storage {
-        directory: config.data_dir.clone(),
-        cause,
-    })
+    let outcome = outcome.unwrap_or_else(|error| Err(error.into()));
+    outcome.map_err(|cause| StartError::Storage { directory, cause })
 }
 
 fn founding_entries(config: &Config, host: &Host) -> Vec<(Bytes, Bytes)> {
@@ -139,7 +158,10 @@ fn founding_entries(config: &Config, host: &Host) -> Vec<(Bytes, Bytes)> {
     let user_key = Key::User(config.default_user.clone());
 
     vec![
-        (Key::Vhost(DEFAULT_VHOST).encode(), storage::encode(&vhost).into()),
+        (
+            Key::Vhost(DEFAULT_VHOST).encode(),
+            storage::encode(&vhost).into(),
+        ),
         (user_key.encode(), storage::encode(&user).into()),
     ]
 }

@@ -52,7 +52,9 @@ impl Client {
         let named = catalog.queues_named(self.vhost, name);
 
         // After a name clash, the owner of an exclusive queue keeps its own.
-        let own = named.iter().find(|queue| queue.record.owner == Some(self.id));
+        let own = named
+            .iter()
+            .find(|queue| queue.record.owner == Some(self.id));
         match own.or(named.first()) {
             None => Err(Error::NotFound(self.queue_resource(name))),
             Some(queue) if queue.record.owner.is_some() && own.is_none() => {
@@ -65,8 +67,15 @@ impl Client {
     /// Deletes the client's exclusive queues.
     pub async fn close(&self) {
         let queues = std::mem::take(&mut *self.exclusive_queues.lock());
-        let deleted = queues.into_iter().map(|id| self.broker.delete_here(id, Conditions::default()));
+        let deleted = queues
+            .into_iter()
+            .map(|id| self.broker.delete_here(id, Conditions::default()));
         futures_util::future::join_all(deleted).await;
+    }
+
+    pub fn close_in_background(&self) {
+        let client = self.clone();
+        self.broker.spawn(|_| async move { client.close().await });
     }
 
     pub(super) fn queue_resource(&self, name: &str) -> Resource {
@@ -84,7 +93,12 @@ impl Client {
         }
 
         let home = queue.record.home;
-        let member = self.broker.cluster.members().into_iter().find(|member| member.id == home);
+        let member = self
+            .broker
+            .cluster
+            .members()
+            .into_iter()
+            .find(|member| member.id == home);
         Error::HomeDown {
             queue: resource,
             node: member.map_or_else(|| home.to_string(), |member| member.name),

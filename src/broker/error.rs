@@ -46,7 +46,9 @@ pub enum Error {
     )]
     Locked(Resource),
 
-    #[error("inequivalent arg '{argument}' for {resource}: received {received} but current is {current}")]
+    #[error(
+        "inequivalent arg '{argument}' for {resource}: received {received} but current is {current}"
+    )]
     Inequivalent {
         argument: &'static str,
         resource: Resource,

@@ -54,7 +54,11 @@ impl Envelope {
     fn send(mut self, link: &Link) {
         let frame = Frame {
             envelope: storage::encode(&self).into(),
-            bodies: self.batches().iter().map(|batch| batch.bytes().clone()).collect(),
+            bodies: self
+                .batches()
+                .iter()
+                .map(|batch| batch.bytes().clone())
+                .collect(),
         };
         link.send(Lane::Bulk, frame);
     }
@@ -99,7 +103,9 @@ struct Visitors {
 
 impl Forwarding {
     pub fn register(&self, channel: ChannelId, mailbox: &Arc<dyn Mailbox>) {
-        self.mailboxes.write().insert(channel.counter, mailbox.clone());
+        self.mailboxes
+            .write()
+            .insert(channel.counter, mailbox.clone());
     }
 
     pub fn unregister(&self, channel: ChannelId) {
@@ -107,7 +113,10 @@ impl Forwarding {
     }
 
     pub fn recheck_all(&self) {
-        self.mailboxes.read().values().for_each(|mailbox| mailbox.recheck());
+        self.mailboxes
+            .read()
+            .values()
+            .for_each(|mailbox| mailbox.recheck());
     }
 
     pub fn has_alarm(&self, node: NodeId) -> bool {
@@ -116,7 +125,11 @@ impl Forwarding {
 
     pub fn set_alarm(&self, node: NodeId, is_on: bool) {
         let mut alarms = self.alarms.write();
-        let has_changed = if is_on { alarms.insert(node) } else { alarms.remove(&node) };
+        let has_changed = if is_on {
+            alarms.insert(node)
+        } else {
+            alarms.remove(&node)
+        };
         self.has_alarms.store(!alarms.is_empty(), Ordering::SeqCst);
 
         drop(alarms);
@@ -130,7 +143,10 @@ impl Broker {
     pub(super) fn reach(&self, queue: &QueueEntry) -> Reach {
         let home = queue.record.home;
         if home == self.cluster.node_id() {
-            return self.homes.get(queue.id).map_or(Reach::Down, |queue| Reach::Open(Port::Local(queue)));
+            return self
+                .homes
+                .get(queue.id)
+                .map_or(Reach::Down, |queue| Reach::Open(Port::Local(queue)));
         }
 
         match self.cluster.link(home).filter(Link::is_open) {
@@ -143,13 +159,20 @@ impl Broker {
     pub(super) fn take_frame(&self, link: &Link, frame: Frame) -> io::Result<()> {
         let mut envelope: Envelope = storage::decode(&frame.envelope)?;
         for body in frame.bodies {
-            envelope.batches().push(Batch::parse(body).map_err(io::Error::other)?);
+            envelope
+                .batches()
+                .push(Batch::parse(body).map_err(io::Error::other)?);
         }
 
         match envelope {
             Envelope::Request(request) => self.take_request(link, request),
             Envelope::Notice(notice) => {
-                if let Some(mailbox) = self.forwarding.mailboxes.read().get(&notice.channel.counter) {
+                if let Some(mailbox) = self
+                    .forwarding
+                    .mailboxes
+                    .read()
+                    .get(&notice.channel.counter)
+                {
                     mailbox.notify(notice);
                 }
             }
@@ -184,7 +207,10 @@ impl Broker {
 
         for ((queue, channel), epoch) in visitors.attached {
             if let Some(home) = self.homes.get(queue) {
-                home.send(Request::new(queue, channel, epoch, Action::Interrupt), &visitors.inbox);
+                home.send(
+                    Request::new(queue, channel, epoch, Action::Interrupt),
+                    &visitors.inbox,
+                );
             }
         }
     }

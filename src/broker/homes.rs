@@ -44,7 +44,9 @@ impl Homes {
         let storage = &self.context.storage;
         let (log, arbiter) = match self.recovered.lock().remove(&id) {
             Some(log) => (log, broker.host.spawner.next_arbiter()),
-            None if entry.record.is_stored() => (Log::durable(storage, id.log()), broker.near_arbiter()),
+            None if entry.record.is_stored() => {
+                (Log::durable(storage, id.log()), broker.near_arbiter())
+            }
             None => (Log::transient(storage, id.log()), broker.near_arbiter()),
         };
 
@@ -52,7 +54,14 @@ impl Homes {
             let broker = broker.clone();
             Box::new(move || broker.delete_in_background(id)) as _
         });
-        self.spawn(arbiter, Setup { id, log, on_auto_delete });
+        self.spawn(
+            arbiter,
+            Setup {
+                id,
+                log,
+                on_auto_delete,
+            },
+        );
     }
 
     /// Keeps data that no record names: only a deletion of its id may erase it.
@@ -64,7 +73,14 @@ impl Homes {
             }
 
             let arbiter = self.context.host.spawner.next_arbiter();
-            self.spawn(arbiter, Setup { id, log, on_auto_delete: None });
+            self.spawn(
+                arbiter,
+                Setup {
+                    id,
+                    log,
+                    on_auto_delete: None,
+                },
+            );
         }
     }
 
@@ -72,7 +88,14 @@ impl Homes {
     pub fn erase(&self, id: QueueId) {
         let recovered = self.recovered.lock().remove(&id);
         if let Some(log) = recovered {
-            self.spawn(0, Setup { id, log, on_auto_delete: None });
+            self.spawn(
+                0,
+                Setup {
+                    id,
+                    log,
+                    on_auto_delete: None,
+                },
+            );
         }
 
         if let Some(queue) = self.queues.write().remove(&id) {

@@ -42,7 +42,9 @@ impl Broker {
     fn clash(&self, id: QueueId) -> Option<(Arc<QueueEntry>, Arc<QueueEntry>)> {
         let catalog = self.catalog.read();
         let clash = catalog.queue(id).and_then(|loser| {
-            let winner = catalog.queues_named(loser.record.vhost, &loser.record.name).first()?;
+            let winner = catalog
+                .queues_named(loser.record.vhost, &loser.record.name)
+                .first()?;
             (winner.id != id).then(|| (loser.clone(), winner.clone()))
         });
 
@@ -65,14 +67,19 @@ impl Broker {
         move_messages(&mut agent, loser, winner, counts.ready).await?;
 
         agent.session.flush(true);
-        self.delete_here(loser.id, Conditions::default()).await.ok().map(drop)
+        self.delete_here(loser.id, Conditions::default())
+            .await
+            .ok()
+            .map(drop)
     }
 
     async fn hand_over_bindings(&self, loser: &QueueEntry, winner: &QueueEntry) -> Option<()> {
         let bindings: Vec<BindingRecord> = {
             let catalog = self.catalog.read();
             let bindings = catalog.bindings_to(Destination::Queue(loser.id));
-            bindings.map(|(_, binding)| BindingRecord::clone(binding)).collect()
+            bindings
+                .map(|(_, binding)| BindingRecord::clone(binding))
+                .collect()
         };
 
         for binding in &bindings {
@@ -82,7 +89,10 @@ impl Broker {
             };
             self.at_home(winner, Operation::Bind(binding)).await.ok()?;
         }
-        self.at_home(loser, Operation::Unbind(bindings)).await.ok().map(drop)
+        self.at_home(loser, Operation::Unbind(bindings))
+            .await
+            .ok()
+            .map(drop)
     }
 }
 
@@ -116,7 +126,10 @@ async fn move_messages(
             }
             Event::Confirmed(confirm) if confirm.is_stored => {
                 let tag = super::DeliveryTag(confirm.number);
-                moved += agent.session.settle(tag, confirm.is_multiple, Verdict::Remove).ok()?;
+                moved += agent
+                    .session
+                    .settle(tag, confirm.is_multiple, Verdict::Remove)
+                    .ok()?;
             }
             Event::Replied(Ok(_)) => {}
             Event::Confirmed(_) | Event::Cancelled(_) | Event::Replied(Err(_)) => return None,

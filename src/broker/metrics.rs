@@ -49,7 +49,10 @@ impl Metrics {
             channels: gauge("warren_channels", "Open channels.")?,
             queues: gauge("warren_queues", "Queues in the cluster.")?,
             nodes: gauge("warren_cluster_nodes", "Nodes in the roster.")?,
-            nodes_up: gauge("warren_cluster_nodes_up", "Nodes that are up, this one too.")?,
+            nodes_up: gauge(
+                "warren_cluster_nodes_up",
+                "Nodes that are up, this one too.",
+            )?,
             disk_alarm: gauge(
                 "warren_disk_alarm",
                 "1 while low disk space blocks publishers to this node's queues.",

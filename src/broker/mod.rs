@@ -31,8 +31,8 @@ use self::catalog::Catalog;
 pub use self::catalog::QueueEntry;
 pub use self::client::Client;
 pub use self::error::{Error, Resource};
-pub use self::forwarding::Mailbox;
 use self::forwarding::Forwarding;
+pub use self::forwarding::Mailbox;
 use self::homes::Homes;
 use self::metrics::Metrics;
 pub use self::session::{
@@ -96,6 +96,11 @@ impl Broker {
         since_epoch.unwrap_or_default().as_millis() as u64
     }
 
+    /// Whether publishers together hold all the memory that they may.
+    pub fn is_crowded(&self) -> bool {
+        self.in_transit.is_exceeded()
+    }
+
     /// Brings the gauges that nothing counts as it happens up to date, before a scrape.
     pub fn refresh_metrics(&self) {
         let members = self.cluster.members();
@@ -104,7 +109,9 @@ impl Broker {
 
         self.metrics.nodes.set(members.len() as i64);
         self.metrics.nodes_up.set(up as i64);
-        self.metrics.queues.set(self.catalog.read().queue_count() as i64);
+        self.metrics
+            .queues
+            .set(self.catalog.read().queue_count() as i64);
         self.metrics.memory_bytes.set(in_memory as i64);
     }
 
@@ -136,11 +143,17 @@ impl Broker {
     /// The caller's arbiter, so that what it starts stays close to it.
     fn near_arbiter(&self) -> usize {
         let spawner = &self.host.spawner;
-        spawner.current_arbiter().unwrap_or_else(|| spawner.next_arbiter())
+        spawner
+            .current_arbiter()
+            .unwrap_or_else(|| spawner.next_arbiter())
     }
 
-    fn spawn<F: Future<Output = ()> + 'static>(&self, task: impl FnOnce(Self) -> F + Send + 'static) {
+    fn spawn<F: Future<Output = ()> + 'static>(
+        &self,
+        task: impl FnOnce(Self) -> F + Send + 'static,
+    ) {
         let broker = self.clone();
-        self.host.spawn_on(self.near_arbiter(), move || task(broker));
+        self.host
+            .spawn_on(self.near_arbiter(), move || task(broker));
     }
 }

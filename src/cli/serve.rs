@@ -1,11 +1,24 @@
 //! `warren serve`: runs one node until it is asked to stop.
 
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+
+use prometheus::Registry;
+use prometheus::proto::MetricFamily;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::info;
+use warren_cluster::Secret;
+use warren_cluster::host::Host;
 
+use super::ports::ListenError;
 use super::settings::{Flags, Settings};
 use super::signals::stop_signal;
 use super::{Failure, logging};
+use crate::broker::{self, Broker, StartError};
+use crate::http::{self, Status};
+use crate::protocol::{Entrance, amqp};
+use crate::storage::Limits;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -15,6 +28,32 @@ pub struct Options {
     /// Stop when standard input ends, which it does however the parent process dies
     #[arg(long, hide = true)]
     stop_with_stdin: bool,
+}
+
+/// How far the node has come, for the HTTP port.
+#[derive(Default)]
+struct Progress {
+    registry: Registry,
+    broker: OnceLock<Broker>,
+    ready: OnceLock<()>,
+}
+
+impl Status for Progress {
+    fn awaited(&self) -> Option<Vec<String>> {
+        let awaited = self
+            .broker
+            .get()
+            .and_then(|broker| broker.cluster().awaited());
+        self.ready
+            .get()
+            .is_none()
+            .then(|| awaited.unwrap_or_default())
+    }
+
+    fn metrics(&self) -> Vec<MetricFamily> {
+        self.broker.get().inspect(|broker| broker.refresh_metrics());
+        self.registry.gather()
+    }
 }
 
 pub fn run(options: Options) -> Result<(), Failure> {
@@ -28,7 +67,7 @@ pub fn run(options: Options) -> Result<(), Failure> {
 }
 
 async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure> {
-    let stop = stop_signal(stop_with_stdin)?;
+    let mut stop = pin!(stop_signal(stop_with_stdin)?);
     info!(
         name = settings.name,
         version = env!("CARGO_PKG_VERSION"),
@@ -36,10 +75,116 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
         "starting"
     );
 
-    stop.await;
-    info!("stopping");
+    let host = Host::system(settings.threads)?;
+    let lock = Broker::lock_data_dir(&host, &settings.data_dir).await?;
 
+    // Messaging ports open only later, but a busy one should stop the node now.
+    if let Some(address) = settings.amqp_address() {
+        let probe = host.network.listen(address).await;
+        probe.map_err(ListenError::of("amqp_port", address))?;
+    }
+
+    let progress = Arc::new(Progress::default());
+    if let Some(address) = settings.http_address() {
+        let server = http::serve(address, progress.clone());
+        actix::spawn(server.map_err(ListenError::of("http_port", address))?);
+    }
+
+    let started = Broker::start(
+        broker_config(&settings),
+        lock,
+        host.clone(),
+        &progress.registry,
+    )
+    .await;
+    let broker = started.map_err(explain)?;
+    let _ = progress.broker.set(broker.clone());
+
+    let entrance = Entrance::new(&host, settings.max_connections);
+    let running = async {
+        open_ports(&settings, &broker, &entrance).await?;
+        let _ = progress.ready.set(());
+        std::future::pending().await
+    };
+
+    let outcome = tokio::select! {
+        biased;
+        cause = broker.failure() => return Err(cause.into()),
+        () = &mut stop => Ok(()),
+        outcome = running => outcome,
+    };
+
+    info!("stopping");
+    let stopping = async {
+        entrance.close().await;
+        broker.stop().await;
+    };
+    tokio::select! {
+        biased;
+        cause = broker.failure() => Err(cause.into()),
+        () = stopping => outcome,
+    }
+}
+
+async fn open_ports(
+    settings: &Settings,
+    broker: &Broker,
+    entrance: &Entrance,
+) -> Result<(), Failure> {
+    broker.cluster().ready().await?;
+
+    if let Some(address) = settings.amqp_address() {
+        let broker = broker.clone();
+        let config = Arc::new(amqp::Config {
+            heartbeat: settings.heartbeat,
+            message_size_max: settings.max_message_size,
+            node_name: settings.name.as_str().into(),
+        });
+
+        let serve = move |admission| amqp::serve(broker.clone(), config.clone(), admission);
+        let listening = entrance.listen(address, serve).await;
+        listening.map_err(ListenError::of("amqp_port", address))?;
+    }
+
+    let ports = settings
+        .listeners()
+        .map(|(setting, address)| format!("{setting} {address}"));
+    info!(listening = ports.collect::<Vec<_>>().join(", "), "ready");
     Ok(())
+}
+
+fn broker_config(settings: &Settings) -> broker::Config {
+    let address = settings.cluster_address();
+    let secret = settings
+        .cluster_secret
+        .as_ref()
+        .filter(|_| address.is_some());
+    let bind = address.unwrap_or(SocketAddr::new(settings.bind, 0));
+
+    broker::Config {
+        limits: Limits::new(settings.memory_budget, settings.disk_free_min),
+        cluster: warren_cluster::Config {
+            name: settings.name.clone(),
+            bind,
+            advertise: settings.advertised(bind.port()),
+            join: settings.join.clone(),
+            secret: secret.map(|secret| Secret::new(secret.expose().as_bytes())),
+            force_boot: settings.force_boot,
+            founding_entries: Vec::new(),
+        },
+        zone: settings.zone.clone(),
+        default_user: settings.default_user.clone(),
+        default_password: settings.default_password.expose().into(),
+    }
+}
+
+fn explain(error: StartError) -> Failure {
+    match error {
+        StartError::Cluster(warren_cluster::StartError::PortBusy { address, cause }) => {
+            ListenError::of("cluster_port", address)(cause).into()
+        }
+        other => other.into(),
+    }
 }
 
 /// The usual soft limit of 1,024 suits `select`, not a broker. If the system refuses to raise it,

@@ -1,3 +1,7 @@
 //! Wire protocols. Each only translates to and from `broker`.
 
 pub mod amqp;
+mod listener;
+mod wire;
+
+pub use self::listener::{Admission, Entrance};

@@ -99,7 +99,10 @@ impl Queue {
     }
 
     /// Deletes the queue and its messages, whether or not the result is awaited.
-    pub fn delete(&self, conditions: Conditions) -> impl Future<Output = Result<u64, Refusal>> + use<> {
+    pub fn delete(
+        &self,
+        conditions: Conditions,
+    ) -> impl Future<Output = Result<u64, Refusal>> + use<> {
         let (done, result) = oneshot::channel();
         self.0.do_send(Mail::Delete(conditions, done));
         async { result.await.unwrap_or(Ok(0)) }
@@ -241,7 +244,11 @@ impl QueueActor {
             }
             (Mail::Request(request, inbox), _) if request.needs_reply() => {
                 let is_deleted = matches!(self.phase, Phase::Deleted) && self.sealed_for.is_none();
-                inbox.notify(request.reply(if is_deleted { News::Deleted } else { News::Down }));
+                inbox.notify(request.reply(if is_deleted {
+                    News::Deleted
+                } else {
+                    News::Down
+                }));
             }
             (Mail::NodeDown(node), Some((log, server))) => {
                 server.handle_node_down(log, node, Instant::now());

@@ -281,7 +281,11 @@ impl Dispatcher {
             consumer.credit.messages -= batch.count();
             consumer.credit.bytes -= batch.size() as i64;
             let index = *consumer.outgoing.get_or_insert_with(|| {
-                out.push((key.0, News::Deliver(key.1, SmallVec::new()), SmallVec::new()));
+                out.push((
+                    key.0,
+                    News::Deliver(key.1, SmallVec::new()),
+                    SmallVec::new(),
+                ));
                 out.len() - 1
             });
             if let (_, News::Deliver(_, deliveries), batches) = &mut out[index] {
@@ -302,7 +306,11 @@ impl Dispatcher {
     ) -> Option<(Delivery, Batch)> {
         let Range { start, end } = self.ready.first()?;
         let is_redelivered = start < self.delivered_end;
-        let end = end.min(if is_redelivered { self.delivered_end } else { limit });
+        let end = end.min(if is_redelivered {
+            self.delivered_end
+        } else {
+            limit
+        });
         if start >= end {
             return None;
         }
@@ -336,7 +344,8 @@ impl Dispatcher {
                 out.push((key.0, News::Unused(key.1, unused), SmallVec::new()));
             }
 
-            self.dormant.extend((consumer.credit.messages == 0).then_some(*key));
+            self.dormant
+                .extend((consumer.credit.messages == 0).then_some(*key));
             consumer.credit.messages > 0
         });
 

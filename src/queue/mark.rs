@@ -28,7 +28,11 @@ impl Mark {
     /// The first position that may not be delivered yet.
     pub fn limit(&self, log: &Log<QueueState>) -> Position {
         let is_needed = log.is_durable() && log.machine().messages().has_persistent();
-        if is_needed { self.durable } else { Position::MAX }
+        if is_needed {
+            self.durable
+        } else {
+            Position::MAX
+        }
     }
 
     pub fn pending(&self) -> Option<Ticket> {

@@ -84,7 +84,10 @@ impl Server {
             mark: Mark::new(state.mark()),
             attachments: BTreeMap::new(),
             interrupted: BTreeMap::new(),
-            strays: state.publishers().map(|id| (id, now + PUBLISHER_MEMORY)).collect(),
+            strays: state
+                .publishers()
+                .map(|id| (id, now + PUBLISHER_MEMORY))
+                .collect(),
             deadline: state.publishers().next().map(|_| now + PUBLISHER_MEMORY),
             waiting: VecDeque::new(),
             stored: BTreeMap::new(),
@@ -131,12 +134,17 @@ impl Server {
                 self.dispatcher.cancel_all(channel);
                 self.interrupted.remove(&channel);
                 self.strays.remove(&channel);
-                self.attachments.insert(channel, Attachment { inbox, epoch });
+                self.attachments
+                    .insert(channel, Attachment { inbox, epoch });
             }
         }
 
         match request.action {
-            Action::Publish { first, awaited, is_persistent } => {
+            Action::Publish {
+                first,
+                awaited,
+                is_persistent,
+            } => {
                 let messages = log.machine().messages();
                 log.propose(Command::Enqueue(Enqueue {
                     channel,
@@ -149,10 +157,15 @@ impl Server {
                 }));
             }
             Action::Settle(settlement) => self.settle(log, channel, settlement),
-            Action::Resume { incarnation, held, consumers } => {
+            Action::Resume {
+                incarnation,
+                held,
+                consumers,
+            } => {
                 self.dispatcher.requeue_all(channel);
                 if incarnation == self.dispatcher.incarnation() {
-                    held.into_iter().for_each(|range| self.dispatcher.reclaim(channel, range));
+                    held.into_iter()
+                        .for_each(|range| self.dispatcher.reclaim(channel, range));
                 }
 
                 for call in consumers {
@@ -189,7 +202,11 @@ impl Server {
 
     /// Channels on a node that is down won't resume, so others get their deliveries now.
     pub fn handle_node_down(&mut self, log: &mut QueueLog, node: NodeId, now: Instant) {
-        for (_, deadline) in self.interrupted.iter_mut().filter(|(id, _)| id.node == node) {
+        for (_, deadline) in self
+            .interrupted
+            .iter_mut()
+            .filter(|(id, _)| id.node == node)
+        {
             *deadline = now;
         }
         self.handle_timeout(log, now);
@@ -209,7 +226,12 @@ impl Server {
         for (channel, _) in self.strays.extract_if(.., is_due) {
             log.propose(Command::Forget(channel));
         }
-        self.deadline = self.interrupted.values().chain(self.strays.values()).min().copied();
+        self.deadline = self
+            .interrupted
+            .values()
+            .chain(self.strays.values())
+            .min()
+            .copied();
     }
 
     pub fn tell_all(&self, news: impl Fn() -> News) {
@@ -267,7 +289,12 @@ impl Server {
 
     fn take_outcomes(&mut self, log: &mut QueueLog) {
         while let Some((ticket, outcome)) = log.next_applied() {
-            if let Outcome::Enqueued { channel, next, positions } = outcome {
+            if let Outcome::Enqueued {
+                channel,
+                next,
+                positions,
+            } = outcome
+            {
                 self.dispatcher.add(positions);
                 self.wait(ticket, Waiting::Stored(channel, next));
             }
@@ -282,8 +309,9 @@ impl Server {
     fn release_waiting(&mut self, log: &mut QueueLog, context: &mut Context<'_>) -> bool {
         let mut has_called = false;
 
-        while let Some((_, waiting)) =
-            self.waiting.pop_front_if(|(ticket, _)| log.poll_durable(*ticket, context))
+        while let Some((_, waiting)) = self
+            .waiting
+            .pop_front_if(|(ticket, _)| log.poll_durable(*ticket, context))
         {
             match waiting {
                 Waiting::Stored(channel, next) => drop(self.stored.insert(channel, next)),
@@ -317,7 +345,12 @@ impl Server {
     /// `None` if the answer comes later.
     fn carry_out(&mut self, log: &mut QueueLog, channel: ChannelId, call: Call) -> Option<Answer> {
         match call {
-            Call::Subscribe { consumer, is_exclusive, is_metered, credit } => {
+            Call::Subscribe {
+                consumer,
+                is_exclusive,
+                is_metered,
+                credit,
+            } => {
                 let key = (channel, consumer);
                 if !self.dispatcher.subscribe(key, is_exclusive, is_metered) {
                     return Some(Answer::InExclusiveUse);
@@ -330,7 +363,9 @@ impl Server {
                 self.rest_mark(log);
             }
             Call::Meter(consumers) => {
-                consumers.into_iter().for_each(|id| self.dispatcher.meter((channel, id)));
+                consumers
+                    .into_iter()
+                    .for_each(|id| self.dispatcher.meter((channel, id)));
             }
             Call::Fetch => {
                 self.dispatcher.fetch(channel);
@@ -354,7 +389,8 @@ impl Server {
         if settlement.incarnation == self.dispatcher.incarnation() {
             let mut removed = SmallVec::new();
             for range in settlement.removed {
-                self.dispatcher.release(channel, range, |part| removed.push(part));
+                self.dispatcher
+                    .release(channel, range, |part| removed.push(part));
             }
             if !removed.is_empty() {
                 log.propose(Command::Remove(removed));
@@ -366,7 +402,8 @@ impl Server {
         }
 
         for grant in settlement.grants {
-            self.dispatcher.grant((channel, grant.consumer), grant.credit);
+            self.dispatcher
+                .grant((channel, grant.consumer), grant.credit);
         }
     }
 
@@ -389,7 +426,8 @@ impl Server {
         let lost = log.store().take_lost();
 
         if !lost.is_empty() {
-            lost.iter().for_each(|range| self.dispatcher.withdraw(range));
+            lost.iter()
+                .for_each(|range| self.dispatcher.withdraw(range));
             let channels: Vec<_> = self.attachments.keys().copied().collect();
             for (channel, range) in channels.iter().flat_map(|id| lost.iter().map(|r| (*id, r))) {
                 self.dispatcher.release(channel, range, drop);

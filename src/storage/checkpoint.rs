@@ -49,7 +49,10 @@ impl Checkpoint {
     /// Reads the newest sound copy, or starts a new data directory.
     pub fn load(layout: &Layout, new_salt: u64) -> Result<Self, OpenError> {
         let copies = [Self::read(layout, 0)?, Self::read(layout, 1)?];
-        let newest = copies.into_iter().flatten().max_by_key(|copy| copy.generation);
+        let newest = copies
+            .into_iter()
+            .flatten()
+            .max_by_key(|copy| copy.generation);
         if let Some(newest) = newest {
             return Ok(newest);
         }
@@ -76,7 +79,9 @@ impl Checkpoint {
         file.read_at(&mut bytes, 0)?;
 
         // A version byte that only damage has raised still passes once it is put back.
-        let version = bytes.get_mut(3).map(|byte| std::mem::replace(byte, VERSION));
+        let version = bytes
+            .get_mut(3)
+            .map(|byte| std::mem::replace(byte, VERSION));
         let Some(header) = FRAMING.read_header(0, &bytes) else {
             return match version {
                 Some(version) if version > VERSION && bytes.starts_with(FRAMING.kind.magic()) => {

@@ -87,7 +87,7 @@ impl Limits {
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("another process is using it")]
+    #[error("it is locked by another process")]
     Locked,
     #[error("it has format version {0}, and was written by a newer Warren")]
     NewerFormat(u8),
@@ -134,23 +134,43 @@ impl Deref for Storage {
     }
 }
 
-impl Storage {
-    /// Locks the directory, recovers every log in it, and starts the journal. Blocks.
-    pub fn open<S: Recover>(
-        host: &Host,
-        directory: &Path,
-        limits: Limits,
-        registry: &Registry,
-    ) -> Result<(Self, BTreeMap<LogId, Recovered<S>>), OpenError> {
+/// A data directory that no other process can open until this is dropped.
+pub struct LockedDirectory {
+    layout: Layout,
+    lock: Box<dyn Debug + Send + Sync>,
+}
+
+impl LockedDirectory {
+    /// Creates it if it is missing. Blocks.
+    pub fn new(host: &Host, directory: &Path) -> Result<Self, OpenError> {
         let layout = Layout {
             disk: host.disk.clone(),
             root: directory.to_owned(),
         };
         layout.create()?;
-        let lock = host.disk.lock(&layout.lock()).map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock => OpenError::Locked,
-            _ => error.into(),
-        })?;
+        let lock = host
+            .disk
+            .lock(&layout.lock())
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::WouldBlock => OpenError::Locked,
+                _ => error.into(),
+            })?;
+        Ok(Self { layout, lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.layout.root
+    }
+}
+
+impl Storage {
+    /// Recovers every log in the directory, and starts the journal. Blocks.
+    pub fn open<S: Recover>(
+        host: &Host,
+        LockedDirectory { layout, lock }: LockedDirectory,
+        limits: Limits,
+        registry: &Registry,
+    ) -> Result<(Self, BTreeMap<LogId, Recovered<S>>), OpenError> {
         let checkpoint = Checkpoint::load(&layout, host.random.next_u64())?;
 
         let storage = Self(Arc::new(Shared {
@@ -185,7 +205,9 @@ impl Storage {
 
         let (logs, replayed) = recovery::rebuild(self, &checkpoint, None)?;
         if replayed.batches_lost > 0 {
-            self.metrics.journal_batches_lost.inc_by(replayed.batches_lost);
+            self.metrics
+                .journal_batches_lost
+                .inc_by(replayed.batches_lost);
             tracing::error!(
                 batches = replayed.batches_lost,
                 "the journal is damaged: what these batches held is lost, and the rest is served"
@@ -208,7 +230,11 @@ impl Storage {
         Ok(logs)
     }
 
-    fn spawn<F>(&self, name: &'static str, task: impl FnOnce() -> F + Send + 'static) -> io::Result<()>
+    fn spawn<F>(
+        &self,
+        name: &'static str,
+        task: impl FnOnce() -> F + Send + 'static,
+    ) -> io::Result<()>
     where
         F: Future<Output = io::Result<()>> + 'static,
     {
@@ -270,7 +296,10 @@ impl Storage {
     pub async fn failure(&self) -> String {
         let mut failure = self.failure.subscribe();
         let cause = failure.wait_for(Option::is_some).await;
-        cause.ok().and_then(|cause| cause.clone()).unwrap_or_default()
+        cause
+            .ok()
+            .and_then(|cause| cause.clone())
+            .unwrap_or_default()
     }
 
     /// Syncs all that has been appended, and ends the background threads.

@@ -31,7 +31,9 @@ impl Ranges {
     }
 
     pub fn first(&self) -> Option<Range<Position>> {
-        self.starts.first_key_value().map(|(&end, &start)| start..end)
+        self.starts
+            .first_key_value()
+            .map(|(&end, &start)| start..end)
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Range<Position>> {

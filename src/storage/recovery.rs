@@ -78,9 +78,11 @@ pub(super) fn rebuild<S: Recover>(
     for log in deleted.into_iter().filter(|log| !logs.contains_key(log)) {
         LogWriter::new(storage, log).delete();
     }
-    let recovered = logs.into_iter().map(|(log, Rebuilding { state, through })| {
-        (log, Recovered::new(storage, log, state, through))
-    });
+    let recovered = logs
+        .into_iter()
+        .map(|(log, Rebuilding { state, through })| {
+            (log, Recovered::new(storage, log, state, through))
+        });
     Ok((recovered.collect(), replayed))
 }
 

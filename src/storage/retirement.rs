@@ -121,7 +121,10 @@ impl Retirement {
         if is_complete {
             checkpoint.start = boundary;
         }
-        storage.layout.disk.sync_directory(&storage.layout.segments())?;
+        storage
+            .layout
+            .disk
+            .sync_directory(&storage.layout.segments())?;
         checkpoint.write(&storage.layout)?;
 
         let round_at = checkpoint.size * JOURNAL_PER_CHECKPOINT_BYTE;
@@ -196,7 +199,10 @@ fn tolerate_shortage<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Ok(value) => Ok(Some(value)),
         Err(error)
             if error.kind() == io::ErrorKind::StorageFull
-                || matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) =>
+                || matches!(
+                    Errno::from_io_error(&error),
+                    Some(Errno::MFILE | Errno::NFILE)
+                ) =>
         {
             tracing::error!(%error, "cannot shrink the journal; will try again");
             Ok(None)

@@ -78,8 +78,19 @@ impl<E> Names<E> {
         entries.map_or(&[], |entries| entries)
     }
 
-    fn insert<K: Ord>(&mut self, vhost: VhostId, name: &Arc<str>, entry: Arc<E>, rank: fn(&E) -> K) {
-        let entries = self.0.entry(vhost).or_default().entry(name.clone()).or_default();
+    fn insert<K: Ord>(
+        &mut self,
+        vhost: VhostId,
+        name: &Arc<str>,
+        entry: Arc<E>,
+        rank: fn(&E) -> K,
+    ) {
+        let entries = self
+            .0
+            .entry(vhost)
+            .or_default()
+            .entry(name.clone())
+            .or_default();
         entries.push(entry);
         entries.sort_by_key(|entry| rank(entry));
     }
@@ -98,7 +109,10 @@ impl<E> Names<E> {
 
 impl Catalog {
     pub fn vhost(&self, name: &str) -> Option<(VhostId, Arc<str>)> {
-        let (&id, record) = self.vhosts.iter().find(|(_, record)| &*record.name == name)?;
+        let (&id, record) = self
+            .vhosts
+            .iter()
+            .find(|(_, record)| &*record.name == name)?;
         Some((id, record.name.clone()))
     }
 
@@ -134,18 +148,26 @@ impl Catalog {
         self.by_source.contains_key(&(source, key.clone()))
     }
 
-    pub fn bindings_from(&self, source: ExchangeId) -> impl Iterator<Item = (&Bytes, &Arc<BindingRecord>)> {
+    pub fn bindings_from(
+        &self,
+        source: ExchangeId,
+    ) -> impl Iterator<Item = (&Bytes, &Arc<BindingRecord>)> {
         let from_source = self.by_source.range((source, Bytes::new())..);
         from_source
             .take_while(move |((other, _), _)| *other == source)
             .map(|((_, key), binding)| (key, binding))
     }
 
-    pub fn bindings_to(&self, destination: Destination) -> impl Iterator<Item = (&Bytes, &Arc<BindingRecord>)> {
+    pub fn bindings_to(
+        &self,
+        destination: Destination,
+    ) -> impl Iterator<Item = (&Bytes, &Arc<BindingRecord>)> {
         self.by_destination
             .range((destination, ExchangeId(0), Bytes::new())..)
             .take_while(move |(other, ..)| *other == destination)
-            .filter_map(|(_, source, key)| Some((key, self.by_source.get(&(*source, key.clone()))?)))
+            .filter_map(|(_, source, key)| {
+                Some((key, self.by_source.get(&(*source, key.clone()))?))
+            })
     }
 
     pub fn contains(&self, destination: Destination) -> bool {
@@ -178,20 +200,29 @@ impl Catalog {
                 self.vhosts.remove(&id);
                 record::standard_exchanges(id).for_each(|(id, _)| self.remove_exchange(id));
             }
-            (Key::Exchange(id), Some(value)) => self.add_exchange(id, decode(value)?, host, effects),
+            (Key::Exchange(id), Some(value)) => {
+                self.add_exchange(id, decode(value)?, host, effects)
+            }
             (Key::Exchange(id), None) => {
                 self.remove_exchange(id);
-                effects.buried.extend(is_buried.then_some(Destination::Exchange(id)));
+                effects
+                    .buried
+                    .extend(is_buried.then_some(Destination::Exchange(id)));
             }
             (Key::Queue(id), Some(value)) => {
-                let entry = Arc::new(QueueEntry { id, record: decode(value)? });
+                let entry = Arc::new(QueueEntry {
+                    id,
+                    record: decode(value)?,
+                });
                 self.add_queue(entry.clone());
                 effects.queues_added.push(entry);
             }
             (Key::Queue(id), None) => {
                 self.remove_queue(id);
                 effects.queues_removed.push(id);
-                effects.buried.extend(is_buried.then_some(Destination::Queue(id)));
+                effects
+                    .buried
+                    .extend(is_buried.then_some(Destination::Queue(id)));
             }
             (Key::Binding(binding), value) => {
                 self.set_binding(&change.key, binding, value.is_some(), effects);
@@ -200,7 +231,13 @@ impl Catalog {
         Ok(())
     }
 
-    fn add_exchange(&mut self, id: ExchangeId, record: ExchangeRecord, host: &Host, effects: &mut Effects) {
+    fn add_exchange(
+        &mut self,
+        id: ExchangeId,
+        record: ExchangeRecord,
+        host: &Host,
+        effects: &mut Effects,
+    ) {
         if self.exchanges.contains_key(&id) {
             return;
         }
@@ -210,34 +247,58 @@ impl Catalog {
         effects.bindings.insert(id, early.collect());
 
         let exchange = Exchange::start(record.kind, host);
-        let entry = Arc::new(ExchangeEntry { id, record, exchange });
+        let entry = Arc::new(ExchangeEntry {
+            id,
+            record,
+            exchange,
+        });
         let ExchangeRecord { vhost, name, .. } = &entry.record;
-        self.exchange_names.insert(*vhost, name, entry.clone(), |entry| entry.id);
+        self.exchange_names
+            .insert(*vhost, name, entry.clone(), |entry| entry.id);
         self.exchanges.insert(id, entry);
     }
 
     fn remove_exchange(&mut self, id: ExchangeId) {
         if let Some(entry) = self.exchanges.remove(&id) {
-            self.exchange_names.remove(entry.record.vhost, &entry.record.name, &entry);
+            self.exchange_names
+                .remove(entry.record.vhost, &entry.record.name, &entry);
         }
     }
 
     fn add_queue(&mut self, entry: Arc<QueueEntry>) {
         self.remove_queue(entry.id);
 
-        let rank = |entry: &QueueEntry| (!entry.record.is_stored(), entry.record.owner.is_some(), entry.id);
-        self.queue_names.insert(entry.record.vhost, &entry.record.name, entry.clone(), rank);
+        let rank = |entry: &QueueEntry| {
+            (
+                !entry.record.is_stored(),
+                entry.record.owner.is_some(),
+                entry.id,
+            )
+        };
+        self.queue_names
+            .insert(entry.record.vhost, &entry.record.name, entry.clone(), rank);
         self.queues.insert(entry.id, entry);
     }
 
     fn remove_queue(&mut self, id: QueueId) {
         if let Some(entry) = self.queues.remove(&id) {
-            self.queue_names.remove(entry.record.vhost, &entry.record.name, &entry);
+            self.queue_names
+                .remove(entry.record.vhost, &entry.record.name, &entry);
         }
     }
 
-    fn set_binding(&mut self, key: &Bytes, binding: BindingRecord, is_present: bool, effects: &mut Effects) {
-        let BindingRecord { source, destination, .. } = binding;
+    fn set_binding(
+        &mut self,
+        key: &Bytes,
+        binding: BindingRecord,
+        is_present: bool,
+        effects: &mut Effects,
+    ) {
+        let BindingRecord {
+            source,
+            destination,
+            ..
+        } = binding;
         if self.has_binding(source, key) == is_present {
             return;
         }
@@ -245,11 +306,13 @@ impl Catalog {
         let for_exchange = binding.for_exchange(key);
         let change = if is_present {
             self.by_source.insert((source, key.clone()), binding.into());
-            self.by_destination.insert((destination, source, key.clone()));
+            self.by_destination
+                .insert((destination, source, key.clone()));
             BindingChange::Add(for_exchange)
         } else {
             self.by_source.remove(&(source, key.clone()));
-            self.by_destination.remove(&(destination, source, key.clone()));
+            self.by_destination
+                .remove(&(destination, source, key.clone()));
             BindingChange::Remove(for_exchange)
         };
         effects.bindings.entry(source).or_default().push(change);

@@ -84,7 +84,7 @@ pub struct QueueRecord {
 impl QueueRecord {
     /// Whether it, and its bindings, outlast the boot that declared it.
     pub fn is_stored(&self) -> bool {
-        self.is_durable && self.owner.is_none()
+        self.is_durable
     }
 }
 
@@ -127,16 +127,18 @@ pub fn standard_exchanges(vhost: VhostId) -> impl Iterator<Item = (ExchangeId, E
         ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
     ];
 
-    (1..).zip(standard).map(move |(step, (name, kind, is_internal))| {
-        let record = ExchangeRecord {
-            vhost,
-            name: name.into(),
-            kind,
-            is_durable: true,
-            is_auto_delete: false,
-            is_internal,
-            arguments: Table::default(),
-        };
-        (ExchangeId(vhost.0.wrapping_add(step)), record)
-    })
+    (1..)
+        .zip(standard)
+        .map(move |(step, (name, kind, is_internal))| {
+            let record = ExchangeRecord {
+                vhost,
+                name: name.into(),
+                kind,
+                is_durable: true,
+                is_auto_delete: false,
+                is_internal,
+                arguments: Table::default(),
+            };
+            (ExchangeId(vhost.0.wrapping_add(step)), record)
+        })
 }

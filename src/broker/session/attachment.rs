@@ -54,21 +54,35 @@ impl Attachment {
         }
     }
 
-    pub fn settle(&mut self, incarnation: Incarnation, positions: Range<Position>, verdict: Verdict) {
+    pub fn settle(
+        &mut self,
+        incarnation: Incarnation,
+        positions: Range<Position>,
+        verdict: Verdict,
+    ) {
         if incarnation != self.settlement.incarnation {
             return;
         }
 
         match (verdict, self.settlement.removed.last_mut()) {
             (Verdict::Requeue, _) => self.settlement.requeued.push(positions),
-            (Verdict::Remove, Some(last)) if last.end == positions.start => last.end = positions.end,
-            (Verdict::Remove, Some(last)) if last.start == positions.end => last.start = positions.start,
+            (Verdict::Remove, Some(last)) if last.end == positions.start => {
+                last.end = positions.end
+            }
+            (Verdict::Remove, Some(last)) if last.start == positions.end => {
+                last.start = positions.start
+            }
             (Verdict::Remove, _) => self.settlement.removed.push(positions),
         }
     }
 
     fn take_settlement(&mut self) -> Option<Settlement> {
-        let Settlement { incarnation, removed, requeued, grants } = &self.settlement;
+        let Settlement {
+            incarnation,
+            removed,
+            requeued,
+            grants,
+        } = &self.settlement;
         let is_empty = removed.is_empty() && requeued.is_empty() && grants.is_empty();
         let empty = Settlement {
             incarnation: *incarnation,
@@ -103,7 +117,11 @@ impl Session {
         self.last_epoch
     }
 
-    fn find_port(&mut self, queue: &QueueEntry, give_up_at: Option<Instant>) -> Result<Port, Instant> {
+    fn find_port(
+        &mut self,
+        queue: &QueueEntry,
+        give_up_at: Option<Instant>,
+    ) -> Result<Port, Instant> {
         if queue.record.home != self.id.node {
             self.register();
         }
@@ -132,7 +150,10 @@ impl Session {
                 continue;
             }
 
-            let (queue, give_up_at) = (attachment.queue.clone(), attachment.port.as_ref().err().copied());
+            let (queue, give_up_at) = (
+                attachment.queue.clone(),
+                attachment.port.as_ref().err().copied(),
+            );
             let is_overdue = |at: Instant| at <= Instant::now();
             let port = match give_up_at {
                 // Sending again so late might repeat what the queue no longer remembers.
@@ -143,8 +164,16 @@ impl Session {
             match port {
                 Err(at) if is_overdue(at) => {
                     let is_listed = self.client.broker.catalog.read().queue(id).is_some();
-                    let is_deleted = !is_listed && self.client.broker.cluster.is_up(queue.record.home);
-                    self.end_attachment(id, if is_deleted { Ending::Deleted } else { Ending::Down });
+                    let is_deleted =
+                        !is_listed && self.client.broker.cluster.is_up(queue.record.home);
+                    self.end_attachment(
+                        id,
+                        if is_deleted {
+                            Ending::Deleted
+                        } else {
+                            Ending::Down
+                        },
+                    );
                 }
                 port => self.resume(id, port),
             }
@@ -165,7 +194,12 @@ impl Session {
             return;
         }
 
-        let Settlement { incarnation, removed, requeued, .. } = &attachment.settlement;
+        let Settlement {
+            incarnation,
+            removed,
+            requeued,
+            ..
+        } = &attachment.settlement;
         let incarnation = *incarnation;
         let mut held: Vec<_> = removed.iter().chain(requeued).cloned().collect();
         let call = attachment.call.as_mut().map(|(call, is_sent)| {
@@ -173,14 +207,24 @@ impl Session {
             call.clone()
         });
 
-        let still_held = self.held_from(id).filter(|held| held.incarnation == incarnation);
+        let still_held = self
+            .held_from(id)
+            .filter(|held| held.incarnation == incarnation);
         held.extend(still_held.map(|held| held.positions.clone()));
 
         let mut consumers = self.consuming.consumers.of_queue(id);
-        consumers.retain(|id| !matches!(call, Some(Call::Subscribe { consumer, .. }) if consumer == *id));
-        let consumers = consumers.into_iter().filter_map(|id| self.consuming.consumers.subscribe(id));
+        consumers.retain(
+            |id| !matches!(call, Some(Call::Subscribe { consumer, .. }) if consumer == *id),
+        );
+        let consumers = consumers
+            .into_iter()
+            .filter_map(|id| self.consuming.consumers.subscribe(id));
 
-        let action = Action::Resume { incarnation, held, consumers: consumers.collect() };
+        let action = Action::Resume {
+            incarnation,
+            held,
+            consumers: consumers.collect(),
+        };
         if let Some(Ok(port)) = self.attachments.get(&id).map(|attachment| &attachment.port) {
             port.send(Request::new(id, self.id, epoch, action), &self.inbox);
         }
@@ -194,8 +238,13 @@ impl Session {
         };
         attachment.is_touched = false;
 
-        let is_blocked = attachment.outbox.unsent_size() > 0 && forwarding.has_alarm(attachment.queue.record.home);
-        let settlement = attachment.port.is_ok().then(|| attachment.take_settlement()).flatten();
+        let is_blocked = attachment.outbox.unsent_size() > 0
+            && forwarding.has_alarm(attachment.queue.record.home);
+        let settlement = attachment
+            .port
+            .is_ok()
+            .then(|| attachment.take_settlement())
+            .flatten();
         if let Ok(port) = &attachment.port {
             let send = |action, batches| {
                 let request = Request::new(id, self.id, attachment.epoch, action);
@@ -203,7 +252,9 @@ impl Session {
             };
 
             let is_crowded = self.in_transit.budget().is_exceeded();
-            while !is_blocked && let Some((action, batches)) = attachment.outbox.next_to_send(is_crowded) {
+            while !is_blocked
+                && let Some((action, batches)) = attachment.outbox.next_to_send(is_crowded)
+            {
                 send(action, batches);
             }
             if let Some(settlement) = settlement {
@@ -217,7 +268,8 @@ impl Session {
 
         let sizes = (attachment.outbox.size(), attachment.outbox.unsent_size());
         let counted = std::mem::replace(&mut attachment.counted, sizes);
-        self.in_transit.resize(self.in_transit.size() + sizes.0 - counted.0);
+        self.in_transit
+            .resize(self.in_transit.size() + sizes.0 - counted.0);
         self.unsent_size = self.unsent_size + sizes.1 - counted.1;
 
         if !is_blocked {
@@ -245,7 +297,11 @@ impl Session {
     /// Answers everything that waits for a queue which can't be served from any more.
     pub(super) fn end_attachment(&mut self, id: QueueId, ending: Ending) {
         self.forget_route();
-        let Some(queue) = self.attachments.get(&id).map(|attachment| attachment.queue.clone()) else {
+        let Some(queue) = self
+            .attachments
+            .get(&id)
+            .map(|attachment| attachment.queue.clone())
+        else {
             return;
         };
 
@@ -253,7 +309,10 @@ impl Session {
         let record = &queue.record;
         let is_void = ending == Ending::Deleted && {
             let catalog = self.client.broker.catalog.read();
-            catalog.queues_named(record.vhost, &record.name).iter().all(|other| other.id == id)
+            catalog
+                .queues_named(record.vhost, &record.name)
+                .iter()
+                .all(|other| other.id == id)
         };
         let unanswered = self.take_stored(id, Sequence::MAX, is_void);
         if !is_void {
@@ -263,7 +322,8 @@ impl Session {
         let Some(attachment) = self.attachments.remove(&id) else {
             return;
         };
-        self.in_transit.resize(self.in_transit.size() - attachment.counted.0);
+        self.in_transit
+            .resize(self.in_transit.size() - attachment.counted.0);
         self.unsent_size -= attachment.counted.1;
         self.blocked.remove(&id);
         self.detach(&attachment);
@@ -283,7 +343,12 @@ impl Session {
 
     pub(super) fn detach(&self, attachment: &Attachment) {
         if let Ok(port) = &attachment.port {
-            let request = Request::new(attachment.queue.id, self.id, attachment.epoch, Action::Detach);
+            let request = Request::new(
+                attachment.queue.id,
+                self.id,
+                attachment.epoch,
+                Action::Detach,
+            );
             port.send(request, &self.inbox);
         }
     }

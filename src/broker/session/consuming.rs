@@ -56,9 +56,9 @@ impl Session {
     }
 
     /// Replies `Done` after the last delivery. What the consumer holds can still be settled.
-    pub fn cancel(&mut self, id: ConsumerId) {
-        let queue = self.consuming.consumers.get(id).map(|consumer| consumer.queue);
-        self.call_attached(queue.map(|queue| (queue, Call::Cancel(id))));
+    pub fn cancel(&mut self, id: Option<ConsumerId>) {
+        let call = |id| Some((self.consuming.consumers.get(id)?.queue, Call::Cancel(id)));
+        self.call_attached(id.and_then(call));
     }
 
     /// Replies `Fetched`.
@@ -70,16 +70,28 @@ impl Session {
     /// Limits what all the consumers hold together, 0 for no limit. Replies `Done`.
     pub fn set_shared_prefetch(&mut self, prefetch: u64) {
         let metered = self.consuming.consumers.set_shared_prefetch(prefetch);
-        self.call_attached(metered.into_iter().map(|(queue, ids)| (queue, Call::Meter(ids))));
+        self.call_attached(
+            metered
+                .into_iter()
+                .map(|(queue, ids)| (queue, Call::Meter(ids))),
+        );
     }
 
     /// With `is_multiple`, also settles all before the tag, or for tag 0 everything.
     /// Returns how many that was.
     #[inline]
-    pub fn settle(&mut self, tag: DeliveryTag, is_multiple: bool, verdict: Verdict) -> Result<u64, Error> {
-        let Consuming { acked, ackable_end, .. } = &mut self.consuming;
+    pub fn settle(
+        &mut self,
+        tag: DeliveryTag,
+        is_multiple: bool,
+        verdict: Verdict,
+    ) -> Result<u64, Error> {
+        let Consuming {
+            acked, ackable_end, ..
+        } = &mut self.consuming;
 
-        if !is_multiple && verdict == Verdict::Remove && tag.0 == acked.end && tag.0 < *ackable_end {
+        if !is_multiple && verdict == Verdict::Remove && tag.0 == acked.end && tag.0 < *ackable_end
+        {
             acked.end += 1;
             return Ok(1);
         }
@@ -141,21 +153,31 @@ impl Session {
         }
 
         let rivals = self.client.consumers.load(Ordering::Relaxed);
-        self.consuming.consumers.grant(has_room, rivals, |queue, grant| {
-            if let Some(attachment) = self.attachments.get_mut(&queue) {
-                attachment.settlement.grants.push(grant);
-                attachment.touch(&mut self.touched);
-            }
-        });
+        self.consuming
+            .consumers
+            .grant(has_room, rivals, |queue, grant| {
+                if let Some(attachment) = self.attachments.get_mut(&queue) {
+                    attachment.settlement.grants.push(grant);
+                    attachment.touch(&mut self.touched);
+                }
+            });
     }
 
-    pub(super) fn take_deliveries(&mut self, queue: QueueId, id: ConsumerId, delivery: Delivery, batch: Batch) {
+    pub(super) fn take_deliveries(
+        &mut self,
+        queue: QueueId,
+        id: ConsumerId,
+        delivery: Delivery,
+        batch: Batch,
+    ) {
         let Some(consumer) = self.consuming.consumers.get(id) else {
             return;
         };
         let is_auto_settled = consumer.subscription.is_auto_settled;
 
-        self.consuming.consumers.delivered(id, batch.count(), batch.size());
+        self.consuming
+            .consumers
+            .delivered(id, batch.count(), batch.size());
         let deliveries = self.hold(queue, Some(id), is_auto_settled, delivery, batch);
         self.events.push_back(Event::Delivered(id, deliveries));
     }
@@ -169,7 +191,11 @@ impl Session {
         delivery: Delivery,
         batch: Batch,
     ) -> Deliveries {
-        let Delivery { incarnation, first, is_redelivered } = delivery;
+        let Delivery {
+            incarnation,
+            first,
+            is_redelivered,
+        } = delivery;
         if let Some(attachment) = self.attachments.get_mut(&queue) {
             attachment.adopt(incarnation);
         }
@@ -202,13 +228,19 @@ impl Session {
 
     /// Everything from a queue that the channel has not finished with.
     pub(super) fn held_from(&self, queue: QueueId) -> impl Iterator<Item = &Held> {
-        let all = self.consuming.unsettled.iter().chain(&self.consuming.unwritten);
+        let all = self
+            .consuming
+            .unsettled
+            .iter()
+            .chain(&self.consuming.unwritten);
         all.filter(move |held| held.queue == queue)
     }
 
     pub(super) fn drop_consumer(&mut self, id: ConsumerId) -> bool {
         let was_there = self.consuming.consumers.remove(id);
-        self.client.consumers.fetch_sub(was_there.into(), Ordering::Relaxed);
+        self.client
+            .consumers
+            .fetch_sub(was_there.into(), Ordering::Relaxed);
         was_there
     }
 }

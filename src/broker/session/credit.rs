@@ -38,7 +38,11 @@ impl Consumer {
     /// How many more its own prefetch allows.
     fn room(&self) -> u64 {
         match self.subscription {
-            Subscription { prefetch: 0, .. } | Subscription { is_auto_settled: true, .. } => u64::MAX,
+            Subscription { prefetch: 0, .. }
+            | Subscription {
+                is_auto_settled: true,
+                ..
+            } => u64::MAX,
             Subscription { prefetch, .. } => prefetch.saturating_sub(self.unsettled + self.lent),
         }
     }
@@ -68,7 +72,10 @@ impl Consumers {
     }
 
     pub fn of_queue(&self, queue: QueueId) -> Vec<ConsumerId> {
-        let of_queue = self.all.iter().filter(|(_, consumer)| consumer.queue == queue);
+        let of_queue = self
+            .all
+            .iter()
+            .filter(|(_, consumer)| consumer.queue == queue);
         of_queue.map(|(id, _)| *id).collect()
     }
 
@@ -90,7 +97,9 @@ impl Consumers {
 
     pub fn remove(&mut self, id: ConsumerId) -> bool {
         let removed = self.all.remove(&id);
-        removed.inspect(|consumer| self.shared_use -= consumer.lent).is_some()
+        removed
+            .inspect(|consumer| self.shared_use -= consumer.lent)
+            .is_some()
     }
 
     /// The call that starts a consumer at its queue, with all the credit that it should have.
@@ -105,7 +114,11 @@ impl Consumers {
             is_exclusive: consumer.subscription.is_exclusive,
             is_metered: consumer.is_metered,
             credit: Credit {
-                messages: if consumer.is_metered { 0 } else { consumer.room() },
+                messages: if consumer.is_metered {
+                    0
+                } else {
+                    consumer.room()
+                },
                 bytes: consumer.window,
             },
         })
@@ -120,7 +133,9 @@ impl Consumers {
 
         self.shared_prefetch = Some(prefetch);
         for (id, consumer) in &mut self.all {
-            if !consumer.subscription.is_auto_settled && !std::mem::replace(&mut consumer.is_metered, true) {
+            if !consumer.subscription.is_auto_settled
+                && !std::mem::replace(&mut consumer.is_metered, true)
+            {
                 consumer.spent.messages = 0;
                 metered.entry(consumer.queue).or_default().push(*id);
             }
@@ -139,7 +154,8 @@ impl Consumers {
             consumer.unsettled += count;
             self.shared_use += count - borrowed;
         }
-        self.spenders.extend((consumer.spent == Credit::default()).then_some(id));
+        self.spenders
+            .extend((consumer.spent == Credit::default()).then_some(id));
         consumer.spent.bytes += size as i64;
     }
 
@@ -149,7 +165,8 @@ impl Consumers {
         if let Some(consumer) = self.all.get_mut(&id) {
             consumer.unsettled -= count;
             if !consumer.is_metered && consumer.subscription.prefetch > 0 {
-                self.spenders.extend((consumer.spent == Credit::default()).then_some(id));
+                self.spenders
+                    .extend((consumer.spent == Credit::default()).then_some(id));
                 consumer.spent.messages += count;
             }
         }
@@ -187,7 +204,13 @@ impl Consumers {
             }
 
             if credit != Credit::default() {
-                grant(consumer.queue, Grant { consumer: id, credit });
+                grant(
+                    consumer.queue,
+                    Grant {
+                        consumer: id,
+                        credit,
+                    },
+                );
             }
             consumer.spent != Credit::default()
         });
@@ -218,7 +241,13 @@ impl Consumers {
             consumer.lent += messages;
             self.shared_use += messages;
             let credit = Credit { messages, bytes: 0 };
-            grant(consumer.queue, Grant { consumer: id, credit });
+            grant(
+                consumer.queue,
+                Grant {
+                    consumer: id,
+                    credit,
+                },
+            );
         }
     }
 }

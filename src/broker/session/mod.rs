@@ -131,13 +131,37 @@ impl Session {
         self.touched = touched;
     }
 
+    /// Ends the session's work. Queues take back whatever it still holds.
+    pub fn leave_queues(&mut self) {
+        std::mem::take(&mut self.attachments)
+            .values()
+            .for_each(|attachment| self.detach(attachment));
+
+        let consumers = std::mem::take(&mut self.consuming).consumers;
+        self.client
+            .consumers
+            .fetch_sub(consumers.len(), Ordering::Relaxed);
+    }
+
     pub fn next_event(&mut self) -> Option<Event> {
-        let confirm = self.publishing.confirms.as_mut().and_then(|confirms| confirms.next());
-        confirm.map(Event::Confirmed).or_else(|| self.events.pop_front())
+        let confirm = self
+            .publishing
+            .confirms
+            .as_mut()
+            .and_then(|confirms| confirms.next());
+        confirm
+            .map(Event::Confirmed)
+            .or_else(|| self.events.pop_front())
     }
 
     pub fn handle_notice(&mut self, notice: Notice) {
-        let Notice { queue, channel, epoch, news, batches } = notice;
+        let Notice {
+            queue,
+            channel,
+            epoch,
+            news,
+            batches,
+        } = notice;
         let Some(attachment) = self.attachments.get_mut(&queue) else {
             return;
         };
@@ -175,7 +199,9 @@ impl Session {
                     Answer::Fetched(delivery, remaining) => {
                         let is_auto_settled = self.consuming.fetch_is_auto_settled;
                         let found = delivery.zip(batches.into_iter().next());
-                        let found = found.map(|(delivery, batch)| self.hold(queue, None, is_auto_settled, delivery, batch));
+                        let found = found.map(|(delivery, batch)| {
+                            self.hold(queue, None, is_auto_settled, delivery, batch)
+                        });
                         Ok(Reply::Fetched(found, remaining))
                     }
                 };
@@ -208,7 +234,9 @@ impl Session {
 
     fn finish_call(&mut self, call: Call, mut reply: Result<Reply, Error>) {
         match call {
-            Call::Subscribe { consumer, .. } if reply.is_err() => drop(self.drop_consumer(consumer)),
+            Call::Subscribe { consumer, .. } if reply.is_err() => {
+                drop(self.drop_consumer(consumer))
+            }
             Call::Cancel(consumer) => {
                 self.drop_consumer(consumer);
                 reply = Ok(Reply::Done);
@@ -225,19 +253,20 @@ impl Session {
 
     fn register(&mut self) {
         if !std::mem::replace(&mut self.is_registered, true) {
-            self.client.broker.forwarding.register(self.id, &self.mailbox);
+            self.client
+                .broker
+                .forwarding
+                .register(self.id, &self.mailbox);
         }
     }
 }
 
-/// Queues take back whatever the channel still holds.
 impl Drop for Session {
     fn drop(&mut self) {
-        self.attachments.values().for_each(|attachment| self.detach(attachment));
+        self.leave_queues();
 
         let broker = &self.client.broker;
         broker.metrics.channels.dec();
-        self.client.consumers.fetch_sub(self.consuming.consumers.len(), Ordering::Relaxed);
         if self.is_registered {
             broker.forwarding.unregister(self.id);
         }

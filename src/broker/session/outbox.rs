@@ -73,13 +73,22 @@ impl Outbox {
 
     pub fn push_batch(&mut self, batch: Batch, is_persistent: bool, numbers: Range<u64>) {
         self.finish_packing();
-        self.make_room(batch.count(), batch.size() + BATCH_OVERHEAD, is_persistent, numbers);
-        self.parcels.back_mut().into_iter().for_each(|last| last.batches.push(batch.clone()));
+        self.make_room(
+            batch.count(),
+            batch.size() + BATCH_OVERHEAD,
+            is_persistent,
+            numbers,
+        );
+        self.parcels
+            .back_mut()
+            .into_iter()
+            .for_each(|last| last.batches.push(batch.clone()));
     }
 
     #[inline]
     fn make_room(&mut self, count: u64, size: usize, is_persistent: bool, numbers: Range<u64>) {
-        let fits = |last: &Parcel| last.is_persistent == is_persistent && last.size < PARCEL_SIZE_MAX;
+        let fits =
+            |last: &Parcel| last.is_persistent == is_persistent && last.size < PARCEL_SIZE_MAX;
         if self.sent == self.parcels.len() || !self.parcels.back().is_some_and(fits) {
             self.start_parcel(is_persistent);
         }
@@ -147,7 +156,10 @@ impl Outbox {
         self.finish_packing();
 
         let mut count = 0;
-        while let Some(parcel) = self.parcels.pop_front_if(|parcel| parcel.sequences.end <= next) {
+        while let Some(parcel) = self
+            .parcels
+            .pop_front_if(|parcel| parcel.sequences.end <= next)
+        {
             self.size -= parcel.size;
             if self.sent > 0 {
                 self.sent -= 1;

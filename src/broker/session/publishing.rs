@@ -48,7 +48,12 @@ impl Session {
     }
 
     fn route_anew(&mut self, exchange: &[u8], key: &[u8], properties: &[u8]) -> Result<(), Error> {
-        let Publishing { router, next_queues, queues, .. } = &mut self.publishing;
+        let Publishing {
+            router,
+            next_queues,
+            queues,
+            ..
+        } = &mut self.publishing;
         router.route(&self.client, exchange, key, properties, next_queues)?;
         if next_queues == queues {
             return Ok(());
@@ -96,7 +101,9 @@ impl Session {
             (_, []) => self.client.broker.metrics.unroutable.inc(),
             (Content::Borrowed(message, more), [only]) => {
                 if let Some(attachment) = self.attachments.get_mut(only) {
-                    attachment.outbox.push(message, is_persistent, numbers, || more);
+                    attachment
+                        .outbox
+                        .push(message, is_persistent, numbers, || more);
                     attachment.touch(&mut self.touched);
                 }
             }
@@ -122,7 +129,12 @@ impl Session {
 
     /// Ends the turn's packing and counting.
     pub(super) fn finish_publishing(&mut self) {
-        let Publishing { published, counted, router, .. } = &mut self.publishing;
+        let Publishing {
+            published,
+            counted,
+            router,
+            ..
+        } = &mut self.publishing;
 
         if *counted < *published {
             let new = *published - std::mem::replace(counted, *published);
@@ -136,7 +148,10 @@ impl Session {
         let publishing = &mut self.publishing;
 
         if !publishing.shared.is_empty() {
-            let (batch, numbers) = (publishing.shared.finish(), publishing.shared_numbers.clone());
+            let (batch, numbers) = (
+                publishing.shared.finish(),
+                publishing.shared_numbers.clone(),
+            );
             self.push_to_all(&batch, self.publishing.shared_is_persistent, numbers);
         }
     }
@@ -144,7 +159,9 @@ impl Session {
     fn push_to_all(&mut self, batch: &Batch, is_persistent: bool, numbers: Range<u64>) {
         for id in &self.publishing.queues {
             if let Some(attachment) = self.attachments.get_mut(id) {
-                attachment.outbox.push_batch(batch.clone(), is_persistent, numbers.clone());
+                attachment
+                    .outbox
+                    .push_batch(batch.clone(), is_persistent, numbers.clone());
                 attachment.touch(&mut self.touched);
             }
         }

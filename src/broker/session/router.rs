@@ -45,7 +45,10 @@ impl Router {
         let repeats = self.is_reusable
             && self.key == key
             && self.has_exchange(client, exchange)
-            && self.visited.iter().all(|(entry, version)| entry.exchange.version() == *version);
+            && self
+                .visited
+                .iter()
+                .all(|(entry, version)| entry.exchange.version() == *version);
 
         self.uncounted += u64::from(repeats);
         repeats
@@ -83,7 +86,8 @@ impl Router {
             return Ok(());
         }
 
-        self.visited.extend(self.sources.iter().map(|source| (source.clone(), 0)));
+        self.visited
+            .extend(self.sources.iter().map(|source| (source.clone(), 0)));
         self.follow_bindings(client, key, properties, queues);
         if queues.len() > 1 {
             queues.sort_unstable();
@@ -93,8 +97,18 @@ impl Router {
     }
 
     /// Visits each exchange once, however the bindings between exchanges loop.
-    fn follow_bindings(&mut self, client: &Client, key: &[u8], properties: &[u8], queues: &mut Vec<QueueId>) {
-        let headers = || Properties::parse(properties).map(|found| found.headers()).unwrap_or_default();
+    fn follow_bindings(
+        &mut self,
+        client: &Client,
+        key: &[u8],
+        properties: &[u8],
+        queues: &mut Vec<QueueId>,
+    ) {
+        let headers = || {
+            Properties::parse(properties)
+                .map(|found| found.headers())
+                .unwrap_or_default()
+        };
         let mut seen = BTreeSet::new();
 
         let mut next = 0;
@@ -114,7 +128,8 @@ impl Router {
                         });
 
                         let is_new = |entry: &&Arc<ExchangeEntry>| {
-                            self.sources.iter().all(|source| source.id != entry.id) && seen.insert(entry.id)
+                            self.sources.iter().all(|source| source.id != entry.id)
+                                && seen.insert(entry.id)
                         };
                         let new = named.unwrap_or_default().iter().filter(is_new);
                         self.visited.extend(new.map(|entry| (entry.clone(), 0)));

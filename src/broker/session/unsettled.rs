@@ -87,7 +87,10 @@ mod tests {
 
         assert_eq!(unsettled.take(3..4).unwrap().positions, 102..103);
         assert_eq!(unsettled.take(3..4), None);
-        assert_eq!([0, 2, 3, 4, 6].map(|tag| unsettled.run_end(tag)), [None, Some(3), None, Some(6), None]);
+        assert_eq!(
+            [0, 2, 3, 4, 6].map(|tag| unsettled.run_end(tag)),
+            [None, Some(3), None, Some(6), None]
+        );
         assert_eq!(unsettled.take(0..5).unwrap().positions, 100..102);
         assert_eq!(unsettled.take(0..5).unwrap().positions, 103..104);
         assert_eq!(unsettled.take(0..u64::MAX).unwrap().positions, 104..105);

@@ -38,27 +38,39 @@ impl Client {
         check_binding(found.source.record.kind, &ends.arguments)?;
 
         let binding = found.bindings.swap_remove(0);
-        self.change_bindings(found.queue, Operation::Bind(binding)).await
+        self.change_bindings(found.queue, Operation::Bind(binding))
+            .await
     }
 
     /// Removing a binding that does not exist succeeds, even if its ends don't either.
     pub async fn unbind(&self, ends: BindingEnds) -> Result<(), Error> {
         match self.find_ends(&ends) {
-            Ok(found) => self.change_bindings(found.queue, Operation::Unbind(found.bindings)).await,
+            Ok(found) => {
+                self.change_bindings(found.queue, Operation::Unbind(found.bindings))
+                    .await
+            }
             Err(Error::NotFound(_)) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
-    async fn change_bindings(&self, queue: Option<Arc<QueueEntry>>, operation: Operation) -> Result<(), Error> {
+    async fn change_bindings(
+        &self,
+        queue: Option<Arc<QueueEntry>>,
+        operation: Operation,
+    ) -> Result<(), Error> {
         match queue {
             Some(queue) => {
                 let outcome = self.broker.at_home(&queue, operation).await;
-                outcome.map(drop).map_err(|error| self.explain(&queue, error))
+                outcome
+                    .map(drop)
+                    .map_err(|error| self.explain(&queue, error))
             }
             None => {
                 let outcome = self.broker.carry_out(operation).await;
-                outcome.map(drop).map_err(|error| Error::NotStored(error.to_string()))
+                outcome
+                    .map(drop)
+                    .map_err(|error| Error::NotStored(error.to_string()))
             }
         }
     }
@@ -76,11 +88,18 @@ impl Client {
             }
             Target::Exchange(name) => {
                 let exchanges = self.find_exchanges(name)?.into_iter();
-                (None, exchanges.map(|entry| Destination::Exchange(entry.id)).collect())
+                (
+                    None,
+                    exchanges
+                        .map(|entry| Destination::Exchange(entry.id))
+                        .collect(),
+                )
             }
         };
 
-        let pairs = sources.iter().flat_map(|source| destinations.iter().map(|to| (source.id, *to)));
+        let pairs = sources
+            .iter()
+            .flat_map(|source| destinations.iter().map(|to| (source.id, *to)));
         let bindings = pairs.map(|(source, destination)| BindingRecord {
             source,
             destination,

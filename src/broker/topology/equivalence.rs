@@ -9,14 +9,24 @@ use crate::message::{Table, Value};
 pub struct Comparison<R: Fn() -> Resource>(pub R);
 
 impl<R: Fn() -> Resource> Comparison<R> {
-    pub fn property<T: PartialEq + Display>(&self, name: &'static str, received: T, current: T) -> Result<(), Error> {
+    pub fn property<T: PartialEq + Display>(
+        &self,
+        name: &'static str,
+        received: T,
+        current: T,
+    ) -> Result<(), Error> {
         match received == current {
             true => Ok(()),
             false => Err(self.differs(name, format!("'{received}'"), format!("'{current}'"))),
         }
     }
 
-    pub fn arguments(&self, names: &[&'static str], received: &Table, current: &Table) -> Result<(), Error> {
+    pub fn arguments(
+        &self,
+        names: &[&'static str],
+        received: &Table,
+        current: &Table,
+    ) -> Result<(), Error> {
         for &name in names {
             let (received, current) = match (received.get(name), current.get(name)) {
                 (None, None) => continue,
@@ -54,7 +64,9 @@ fn describe(value: Option<&Value>) -> String {
 }
 
 pub fn show(value: &Value) -> String {
-    let text = value.as_bytes().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    let text = value
+        .as_bytes()
+        .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
 
     text.or_else(|| value.as_integer().map(|number| number.to_string()))
         .or_else(|| value.as_bool().map(|flag| flag.to_string()))
@@ -63,6 +75,22 @@ pub fn show(value: &Value) -> String {
 
 fn type_name(value: &Value) -> &'static str {
     match value {
-TYPES
+        Value::Bool(_) => "bool",
+        Value::I8(_) => "byte",
+        Value::U8(_) => "unsignedbyte",
+        Value::I16(_) => "short",
+        Value::U16(_) => "unsignedshort",
+        Value::I32(_) => "signedint",
+        Value::U32(_) => "unsignedint",
+        Value::I64(_) => "long",
+        Value::F32(_) => "float",
+        Value::F64(_) => "double",
+        Value::Decimal { .. } => "decimal",
+        Value::Timestamp(_) => "timestamp",
+        Value::String(_) => "longstr",
+        Value::Bytes(_) => "binary",
+        Value::Array(_) => "array",
+        Value::Table(_) => "table",
+        Value::Void => "void",
     }
 }

@@ -80,7 +80,11 @@ impl Client {
         comparison.property("durable", wanted.is_durable, current.is_durable)?;
         comparison.property("auto_delete", wanted.is_auto_delete, current.is_auto_delete)?;
         comparison.property("internal", wanted.is_internal, current.is_internal)?;
-        comparison.arguments(&["alternate-exchange"], &wanted.arguments, &current.arguments)?;
+        comparison.arguments(
+            &["alternate-exchange"],
+            &wanted.arguments,
+            &current.arguments,
+        )?;
         Ok(true)
     }
 
@@ -100,7 +104,9 @@ impl Client {
                 return Err(Error::InUse(self.exchange_resource(name)));
             }
 
-            exchanges.iter().for_each(|entry| removal.exchange(entry.id));
+            exchanges
+                .iter()
+                .for_each(|entry| removal.exchange(entry.id));
             removal.finish()
         };
         Ok(self.broker.cluster.write(writes).await?)

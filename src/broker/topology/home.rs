@@ -44,7 +44,11 @@ pub enum HomeError {
 type Outcome = Result<u64, HomeError>;
 
 impl Broker {
-    pub(in crate::broker) async fn at_home(&self, queue: &QueueEntry, operation: Operation) -> Outcome {
+    pub(in crate::broker) async fn at_home(
+        &self,
+        queue: &QueueEntry,
+        operation: Operation,
+    ) -> Outcome {
         let deadline = Instant::now() + REATTACH_TIME;
 
         while queue.record.home != self.cluster.node_id() {
@@ -80,8 +84,12 @@ impl Broker {
         match operation {
             Operation::Bind(binding) => self.bind_here(binding).await?,
             Operation::Unbind(bindings) => {
-                self.remove(|removal| bindings.iter().for_each(|one| removal.binding(&one.key(), one)))
-                    .await?;
+                self.remove(|removal| {
+                    bindings
+                        .iter()
+                        .for_each(|one| removal.binding(&one.key(), one))
+                })
+                .await?;
             }
             Operation::Delete(id, conditions) => return self.delete_here(id, conditions).await,
             Operation::FinishDeletion(id) => match self.homes.get(id) {
@@ -99,7 +107,13 @@ impl Broker {
             if catalog.has_binding(binding.source, &key) {
                 None
             } else if let Destination::Queue(id) = binding.destination {
-                Some(catalog.queue(id).ok_or(HomeError::Missing)?.record.is_stored())
+                Some(
+                    catalog
+                        .queue(id)
+                        .ok_or(HomeError::Missing)?
+                        .record
+                        .is_stored(),
+                )
             } else {
                 Some(true)
             }
@@ -108,21 +122,35 @@ impl Broker {
         let value = Bytes::new();
         let writes = match is_stored {
             None => return self.write(Vec::new()).await,
-            Some(true) => vec![Write::Put { key: key.clone(), value }],
-            Some(false) => vec![Write::PutTransient { key: key.clone(), value }],
+            Some(true) => vec![Write::Put {
+                key: key.clone(),
+                value,
+            }],
+            Some(false) => vec![Write::PutTransient {
+                key: key.clone(),
+                value,
+            }],
         };
         self.write(writes).await?;
 
         // If the destination went meanwhile, its deletion could not know of this binding.
         if !self.catalog.read().contains(binding.destination) {
             let is_stored = is_stored == Some(true);
-            let write = if is_stored { Write::Remove { key } } else { Write::RemoveTransient { key } };
+            let write = if is_stored {
+                Write::Remove { key }
+            } else {
+                Write::RemoveTransient { key }
+            };
             self.write(vec![write]).await?;
         }
         Ok(())
     }
 
-    pub(in crate::broker) async fn delete_here(&self, id: QueueId, conditions: Conditions) -> Outcome {
+    pub(in crate::broker) async fn delete_here(
+        &self,
+        id: QueueId,
+        conditions: Conditions,
+    ) -> Outcome {
         let count = match self.homes.get(id) {
             Some(queue) => queue.delete(conditions).await.map_err(HomeError::Refused)?,
             None => 0,

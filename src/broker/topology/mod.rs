@@ -17,7 +17,10 @@ const RESERVED_PREFIX: &str = "amq.";
 
 fn check_name(kind: &'static str, name: &str) -> Result<(), Error> {
     match name.starts_with(RESERVED_PREFIX) {
-        true => Err(Error::ReservedName { kind, name: name.into() }),
+        true => Err(Error::ReservedName {
+            kind,
+            name: name.into(),
+        }),
         false => Ok(()),
     }
 }

@@ -45,15 +45,23 @@ pub struct QueueDeclaration {
 }
 
 impl Client {
-    pub async fn declare_queue(&self, declaration: QueueDeclaration) -> Result<(Arc<str>, Counts), Error> {
+    pub async fn declare_queue(
+        &self,
+        declaration: QueueDeclaration,
+    ) -> Result<(Arc<str>, Counts), Error> {
         check_name("queue", &declaration.name)?;
         let is_named = !declaration.name.is_empty();
 
         let record = QueueRecord {
             vhost: self.vhost,
-            name: if is_named { declaration.name } else { self.make_up_name() }.into(),
+            name: if is_named {
+                declaration.name
+            } else {
+                self.make_up_name("amq.gen-")
+            }
+            .into(),
             home: self.broker.cluster.node_id(),
-            is_durable: declaration.is_durable,
+            is_durable: declaration.is_durable && !declaration.is_exclusive,
             is_auto_delete: declaration.is_auto_delete,
             owner: declaration.is_exclusive.then_some(self.id),
             arguments: declaration.arguments,
@@ -80,19 +88,27 @@ impl Client {
     }
 
     async fn finish_deletion(&self, queue: &QueueEntry) -> Result<(), Error> {
-        match self.broker.at_home(queue, Operation::FinishDeletion(queue.id)).await {
+        match self
+            .broker
+            .at_home(queue, Operation::FinishDeletion(queue.id))
+            .await
+        {
             Ok(_) | Err(HomeError::Missing) => Ok(()),
             Err(error) => Err(self.explain(queue, error)),
         }
     }
 
-    fn make_up_name(&self) -> String {
+    /// A name that nothing else has.
+    pub fn make_up_name(&self, prefix: &str) -> String {
         let mut random = [0; 16];
         self.broker.host.random.fill(&mut random);
-        format!("amq.gen-{}", URL_SAFE_NO_PAD.encode(random))
+        format!("{prefix}{}", URL_SAFE_NO_PAD.encode(random))
     }
 
-    fn find_equivalent_queue(&self, wanted: &QueueRecord) -> Result<Option<Arc<QueueEntry>>, Error> {
+    fn find_equivalent_queue(
+        &self,
+        wanted: &QueueRecord,
+    ) -> Result<Option<Arc<QueueEntry>>, Error> {
         let entry = match self.find_queue(&wanted.name) {
             Err(Error::NotFound(_)) => return Ok(None),
             found => found?,
@@ -156,7 +172,11 @@ impl Client {
             found => found?,
         };
 
-        match self.broker.at_home(&queue, Operation::Delete(queue.id, conditions)).await {
+        match self
+            .broker
+            .at_home(&queue, Operation::Delete(queue.id, conditions))
+            .await
+        {
             Err(HomeError::Missing) => Ok(0),
             Err(error) => Err(self.explain(&queue, error)),
             Ok(count) => {

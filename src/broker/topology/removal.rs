@@ -59,9 +59,13 @@ impl<'a> Removal<'a> {
     pub fn bindings_of(&mut self, end: Destination) {
         let catalog = self.catalog;
 
-        catalog.bindings_to(end).for_each(|(key, binding)| self.binding(key, binding));
+        catalog
+            .bindings_to(end)
+            .for_each(|(key, binding)| self.binding(key, binding));
         if let Destination::Exchange(id) = end {
-            catalog.bindings_from(id).for_each(|(key, binding)| self.binding(key, binding));
+            catalog
+                .bindings_from(id)
+                .for_each(|(key, binding)| self.binding(key, binding));
         }
     }
 
@@ -76,9 +80,14 @@ impl<'a> Removal<'a> {
             Destination::Exchange(_) => None,
         };
         let key = key.clone();
-        match queue.map(|queue| &queue.record).filter(|record| !record.is_stored()) {
+        match queue
+            .map(|queue| &queue.record)
+            .filter(|record| !record.is_stored())
+        {
             None => self.writes.push(Write::Remove { key }),
-            Some(record) if record.home == self.here => self.writes.push(Write::RemoveTransient { key }),
+            Some(record) if record.home == self.here => {
+                self.writes.push(Write::RemoveTransient { key })
+            }
             // Only its home may write it, and does when it sees that the exchange is gone.
             Some(_) => {}
         }

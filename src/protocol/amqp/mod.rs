@@ -1,3 +1,23 @@
 //! AMQP 0-9-1, as RabbitMQ speaks it.
 
+mod actor;
+mod channel;
 pub mod codec;
+mod connection;
+mod exception;
+mod handshake;
+mod incoming;
+mod methods;
+mod outgoing;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::actor::serve;
+
+pub struct Config {
+    /// What the server proposes. The client decides.
+    pub heartbeat: Duration,
+    pub message_size_max: usize,
+    pub node_name: Arc<str>,
+}

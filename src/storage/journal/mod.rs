@@ -142,7 +142,11 @@ impl Journal {
         if !self.congested.load(Ordering::Relaxed) {
             return Poll::Ready(());
         }
-        if !state.awaiting_room.iter().any(|known| known.will_wake(waker)) {
+        if !state
+            .awaiting_room
+            .iter()
+            .any(|known| known.will_wake(waker))
+        {
             state.awaiting_room.push(waker.clone());
         }
         Poll::Pending

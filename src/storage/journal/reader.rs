@@ -63,7 +63,9 @@ pub fn replay(
                 replayed.batches_lost += header.first - replayed.next_batch;
                 let previous = replayed.files.last().filter(|_| offset == 0);
                 let damaged = previous.map_or(sequence, |&(previous, _)| previous);
-                storage.layout.keep_aside(&storage.layout.journal_file(damaged));
+                storage
+                    .layout
+                    .keep_aside(&storage.layout.journal_file(damaged));
             }
 
             let count = visit_records(payload, header.second, &mut visit)?;
@@ -161,8 +163,13 @@ impl Reader {
         }
 
         if offset < self.window_offset || end > self.window_offset + self.window.len() as u64 {
-            let wanted = if offset == 0 { size } else { size.max(READ_SIZE) };
-            self.window.resize(wanted.min((self.size - offset) as usize), 0);
+            let wanted = if offset == 0 {
+                size
+            } else {
+                size.max(READ_SIZE)
+            };
+            self.window
+                .resize(wanted.min((self.size - offset) as usize), 0);
             self.window_offset = offset;
             self.file.read_at(&mut self.window, offset)?;
         }

@@ -78,7 +78,11 @@ impl Writer {
 
         if state.pending.is_empty() && self.sealed {
             state.asleep = true;
-            return if state.closing { Step::End } else { Step::Sleep };
+            return if state.closing {
+                Step::End
+            } else {
+                Step::Sleep
+            };
         }
         if !(has_lingered || state.closing || state.urgent > journal.synced().0) {
             return Step::Linger;
@@ -124,7 +128,9 @@ impl Writer {
         self.storage.journal.publish_synced(last, &mut self.woken);
 
         let metrics = &self.storage.metrics;
-        metrics.sync_seconds.observe(started.elapsed().as_secs_f64());
+        metrics
+            .sync_seconds
+            .observe(started.elapsed().as_secs_f64());
         metrics.journal_bytes.inc_by(sectors.len() as u64);
         self.offset += sectors.len() as u64;
         self.next_batch += 1;

@@ -73,9 +73,15 @@ impl Chunks {
             chunk.unread = chunk.batch.clone();
         }
         if wanted < chunk.unread.count() {
-            chunk.unread.split_to(chunk.unread.count() - wanted, usize::MAX);
+            chunk
+                .unread
+                .split_to(chunk.unread.count() - wanted, usize::MAX);
         }
-        Some(chunk.unread.split_to(positions.end - positions.start, size_max))
+        Some(
+            chunk
+                .unread
+                .split_to(positions.end - positions.start, size_max),
+        )
     }
 
     /// Counts off positions that were live until now.
@@ -110,7 +116,11 @@ impl Chunks {
     /// Drops the chunks furthest from `position` until the rest fit.
     pub fn shrink_around(&mut self, position: Position, size_max: usize) {
         while self.size > size_max {
-            let is_behind = self.chunks.keys().next().is_some_and(|&end| end <= position);
+            let is_behind = self
+                .chunks
+                .keys()
+                .next()
+                .is_some_and(|&end| end <= position);
             let furthest = if is_behind {
                 self.chunks.pop_first()
             } else {

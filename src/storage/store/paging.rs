@@ -80,9 +80,20 @@ type Changed = (u64, u64);
 impl Change {
     fn carry_out(&self) -> io::Result<Changed> {
         match self {
-            Self::Write { file, offset, blocks, .. } => file.write(*offset, blocks)?,
+            Self::Write {
+                file,
+                offset,
+                blocks,
+                ..
+            } => file.write(*offset, blocks)?,
             Self::Remove(file) => file.remove(),
-            Self::Compact { from, to, size, positions, keep } => {
+            Self::Compact {
+                from,
+                to,
+                size,
+                positions,
+                keep,
+            } => {
                 let (mut written, mut count) = (0, 0);
                 let mut next = positions.start;
 
@@ -186,7 +197,11 @@ impl MessageStore {
             (false, false) => WRITE_SIZE,
         };
         if self.fresh.size() > fresh_size_max && (is_pressed || self.paging.changes.is_empty()) {
-            let size = if is_pressed { usize::MAX } else { 2 * WRITE_SIZE };
+            let size = if is_pressed {
+                usize::MAX
+            } else {
+                2 * WRITE_SIZE
+            };
             self.plan_writes(self.tail, size);
         }
 
@@ -195,7 +210,11 @@ impl MessageStore {
 
         self.poll_compaction(context);
         let has_started = self.start_change() | self.start_read(is_pressed);
-        if has_started { Poll::Ready(()) } else { Poll::Pending }
+        if has_started {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
     }
 
     /// Whether publishers should wait for paging to catch up.
@@ -322,17 +341,30 @@ impl MessageStore {
                     segment.written = *reaches;
                 }
                 // A chunk that is split over two writes stays until the second.
-                let next = self.paging.changes.iter().find_map(|change| match &**change {
-                    Change::Write { blocks, .. } => Some(blocks.first()?.positions.start),
-                    _ => None,
-                });
-                self.fresh.drop_before(next.unwrap_or(self.paging.planned_end));
+                let next = self
+                    .paging
+                    .changes
+                    .iter()
+                    .find_map(|change| match &**change {
+                        Change::Write { blocks, .. } => Some(blocks.first()?.positions.start),
+                        _ => None,
+                    });
+                self.fresh
+                    .drop_before(next.unwrap_or(self.paging.planned_end));
             }
             Change::Remove(_) => {}
-            Change::Compact { from, to, positions, .. } => {
+            Change::Compact {
+                from,
+                to,
+                positions,
+                ..
+            } => {
                 match self.segment_with(positions.start, from.number()) {
                     Some(segment) => {
-                        let extent = Extent { end: positions.end, size };
+                        let extent = Extent {
+                            end: positions.end,
+                            size,
+                        };
                         let compacted = Segment {
                             file: to.clone(),
                             planned: extent,
@@ -346,14 +378,21 @@ impl MessageStore {
                         // Its blocks are cut differently from those in the cache.
                         self.cached.shrink_around(0, 0);
                     }
-                    None => self.paging.changes.push_back(Change::Remove(to.clone()).into()),
+                    None => self
+                        .paging
+                        .changes
+                        .push_back(Change::Remove(to.clone()).into()),
                 }
             }
         }
 
         self.paging.changes_done += 1;
         let done = self.paging.changes_done;
-        for (_, barrier) in self.paging.barriers.extract_if(.., |barrier| barrier.0 <= done) {
+        for (_, barrier) in self
+            .paging
+            .barriers
+            .extract_if(.., |barrier| barrier.0 <= done)
+        {
             let _ = barrier.send(());
         }
     }
@@ -377,7 +416,12 @@ impl MessageStore {
             _ => return false,
         };
 
-        let Some(from) = self.live.within(from..self.tail).next().map(|part| part.start) else {
+        let Some(from) = self
+            .live
+            .within(from..self.tail)
+            .next()
+            .map(|part| part.start)
+        else {
             return false;
         };
         let Some((_, segment)) = self.segment_of(from).filter(|(_, s)| from < s.written.end) else {

@@ -91,7 +91,12 @@ impl SegmentFile {
     pub fn write(&self, offset: u64, blocks: &[Block]) -> io::Result<()> {
         let mut headers = Vec::with_capacity(blocks.len());
         let mut end = offset;
-        for Block { positions, parts, size } in blocks {
+        for Block {
+            positions,
+            parts,
+            size,
+        } in blocks
+        {
             let parts: Vec<&[u8]> = parts.iter().map(|part| &part[..]).collect();
             let count = positions.end - positions.start;
             headers.push(self.framing.header(end, positions.start, count, &parts));
@@ -135,14 +140,20 @@ impl SegmentFile {
             offset: 0,
         };
 
-        let nearest = index.marks.partition_point(|mark| mark.0 <= positions.start);
+        let nearest = index
+            .marks
+            .partition_point(|mark| mark.0 <= positions.start);
         let mut offset = nearest.checked_sub(1).map_or(0, |mark| index.marks[mark].1);
         while let Some((start, header)) = self.next_header(&mut window, offset, wanted)? {
             is_damaged |= start != offset;
             offset = start + (HEADER_SIZE + header.length) as u64;
 
             let block = header.first..header.first + header.second;
-            if index.marks.last().is_none_or(|mark| start >= mark.1 + BLOCK_SIZE as u64) {
+            if index
+                .marks
+                .last()
+                .is_none_or(|mark| start >= mark.1 + BLOCK_SIZE as u64)
+            {
                 index.marks.push((block.start, start));
             }
             if block.end <= positions.start {
@@ -213,7 +224,9 @@ impl Window<'_> {
         }
 
         if !self.holds(offset..end) {
-            let size = (size + HEADER_SIZE).max(wanted).min((self.size - offset) as usize);
+            let size = (size + HEADER_SIZE)
+                .max(wanted)
+                .min((self.size - offset) as usize);
             let mut bytes = vec![0; size];
             self.file.read_at(&mut bytes, offset)?;
             (self.bytes, self.offset) = (bytes.into(), offset);

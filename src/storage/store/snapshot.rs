@@ -44,7 +44,9 @@ impl MessageStore {
             .collect();
 
         let size: usize = carried.iter().map(|(_, batch)| batch.size()).sum();
-        let is_old = carried.first().is_some_and(|run| run.0 < self.snapshot_tail);
+        let is_old = carried
+            .first()
+            .is_some_and(|run| run.0 < self.snapshot_tail);
         if let Some((first, batch)) = carried.last()
             && (is_old || size > CARRIED_SIZE_MAX)
         {
@@ -68,7 +70,10 @@ impl MessageStore {
 
         let copy = |(first, batch): &(_, Batch)| (*first, batch.bytes().clone());
         Snapshot {
-            segments: segments.iter().map(|named| (named.number, named.size)).collect(),
+            segments: segments
+                .iter()
+                .map(|named| (named.number, named.size))
+                .collect(),
             written: self.paging.barrier(),
             is_provisional: !carried.is_empty(),
             state: encode(StoreSnapshot {
@@ -88,7 +93,14 @@ impl MessageStore {
         store.live = snapshot.live;
 
         let mut planned_end = 0;
-        for NamedSegment { number, first, end, size, stored } in snapshot.segments {
+        for NamedSegment {
+            number,
+            first,
+            end,
+            size,
+            stored,
+        } in snapshot.segments
+        {
             let segment = Segment {
                 file: SegmentFile::new(storage, log, number),
                 planned: Extent { end, size },

@@ -1,0 +1,284 @@
+//! The connection's actor. It owns the socket and the clock, and drives a `Connection`.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use actix::{Actor, ActorContext, ActorFuture, Addr, AsyncContext, Context, Handler};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use warren_cluster::host::Stream;
+
+use super::Config;
+use super::codec::write_heartbeat;
+use super::connection::{Connection, Farewell, Phase};
+use super::exception::Code;
+use crate::broker::{Broker, Inbox, Mailbox, Notice};
+use crate::log::Timer;
+use crate::protocol::Admission;
+use crate::protocol::wire::Input;
+
+/// How long each step of closing waits for the client, or for a stopping node's last confirms.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+/// A beat is half the agreed interval. A client is dead after two intervals of silence.
+const SILENT_BEATS_MAX: u8 = 5;
+
+/// Serves one client until it is gone.
+pub fn serve(
+    broker: Broker,
+    config: Arc<Config>,
+    admission: Admission,
+) -> impl Future<Output = ()> {
+    let mut context = Context::new();
+    context.set_mailbox_capacity(0);
+
+    let address = context.address();
+    let new_mailbox = move |channel| Arc::new(ChannelMailbox(address.clone(), channel)) as _;
+    context.into_future(ConnectionActor {
+        connection: Connection::new(broker, config, admission.peer, Box::new(new_mailbox)),
+        stream: Some(admission.stream),
+        input: Input::default(),
+        stop: maybe_done(admission.stop),
+        timer: Timer::default(),
+        patience: Some((Stage::Handshake, admission.handshake_deadline)),
+        next_beat: None,
+        silent_beats: 0,
+        written_at_beat: 0,
+        is_input_over: false,
+    })
+}
+
+struct ConnectionActor {
+    connection: Connection,
+    /// `None` once it has failed.
+    stream: Option<Box<dyn Stream>>,
+    input: Input,
+    is_input_over: bool,
+    stop: MaybeDone<BoxFuture<'static, watch::Receiver<bool>>>,
+    timer: Timer,
+    /// What the actor is waiting out, and until when.
+    patience: Option<(Stage, Instant)>,
+    next_beat: Option<Instant>,
+    silent_beats: u8,
+    written_at_beat: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Handshake,
+    Stopping,
+    Goodbye,
+}
+
+struct Mail(u16, Option<Notice>);
+
+impl actix::Message for Mail {
+    type Result = ();
+}
+
+struct ChannelMailbox(Addr<ConnectionActor>, u16);
+
+impl Inbox for ChannelMailbox {
+    fn notify(&self, notice: Notice) {
+        self.0.do_send(Mail(self.1, Some(notice)));
+    }
+}
+
+impl Mailbox for ChannelMailbox {
+    fn recheck(&self) {
+        self.0.do_send(Mail(self.1, None));
+    }
+}
+
+impl Actor for ConnectionActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Self::Context) {
+        context.spawn(Pump);
+    }
+}
+
+impl Handler<Mail> for ConnectionActor {
+    type Result = ();
+
+    fn handle(&mut self, Mail(channel, notice): Mail, _: &mut Self::Context) {
+        self.connection.handle_notice(channel, notice);
+    }
+}
+
+/// Polled after every look at the mailbox.
+struct Pump;
+
+impl ActorFuture<ConnectionActor> for Pump {
+    type Output = ();
+
+    fn poll(
+        self: Pin<&mut Self>,
+        actor: &mut ConnectionActor,
+        context: &mut Context<ConnectionActor>,
+        task: &mut task::Context<'_>,
+    ) -> Poll<()> {
+        actor.turn(task);
+        actor.input.rest();
+        actor.connection.output.rest();
+
+        let is_over = actor.stream.is_none() && matches!(actor.connection.phase, Phase::Ended);
+        if is_over {
+            context.stop();
+            return Poll::Ready(());
+        }
+        Poll::Pending
+    }
+}
+
+impl ConnectionActor {
+    fn turn(&mut self, task: &mut task::Context<'_>) {
+        if matches!(self.stop, MaybeDone::Future(_)) && self.stop.poll_unpin(task).is_ready() {
+            let reason = "broker forced connection closure with reason 'shutdown'";
+            self.connection
+                .close(Farewell::Close(Code::ConnectionForced.with(reason)));
+            self.patience = Some((Stage::Stopping, Instant::now() + CLOSING_TIME));
+        }
+
+        let mut may_read = true;
+        loop {
+            self.exchange(task);
+            let has_read = may_read && self.read(task, &mut may_read);
+            if !(has_read || self.poll_time(task)) {
+                break;
+            }
+        }
+    }
+
+    /// Passes on all that is due, to the client and to the queues.
+    fn exchange(&mut self, task: &mut task::Context<'_>) {
+        loop {
+            self.connection.gather_output(task);
+            self.write(task);
+            if !self.connection.flush(task) {
+                return;
+            }
+        }
+    }
+
+    fn write(&mut self, task: &mut task::Context<'_>) {
+        let Some(stream) = &mut self.stream else {
+            return self.connection.output.discard();
+        };
+
+        match self.connection.output.poll_write(&mut **stream, task) {
+            Poll::Ready(Err(_)) => self.drop_socket(),
+            // Reading on to the client's own end keeps a reset from destroying our last words.
+            Poll::Ready(Ok(())) if matches!(self.connection.phase, Phase::Ended) => {
+                let _ = Pin::new(&mut **stream).poll_shutdown(task);
+                self.stream.take_if(|_| self.is_input_over);
+            }
+            _ => {}
+        }
+    }
+
+    /// True if anything happened. After a full buffer, other tasks and sockets go first.
+    fn read(&mut self, task: &mut task::Context<'_>, may_read: &mut bool) -> bool {
+        let Some(stream) = &mut self.stream else {
+            return false;
+        };
+        if self.is_input_over {
+            return self
+                .stream
+                .take_if(|_| {
+                    matches!(self.connection.phase, Phase::Ended)
+                        && self.connection.output.pending() == 0
+                })
+                .is_some();
+        }
+        if !self.connection.wants_input() {
+            self.silent_beats = 0;
+            return false;
+        }
+
+        match self.input.poll_read(&mut **stream, task) {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(is_full)) => {
+                self.silent_beats = 0;
+                let used = self.connection.handle_input(self.input.bytes());
+                self.input.consume(used);
+
+                if is_full {
+                    *may_read = false;
+                    let _ = pin!(tokio::task::yield_now()).poll(task);
+                }
+            }
+            Poll::Ready(Err(_)) => {
+                self.is_input_over = true;
+                self.connection.hang_up();
+            }
+        }
+        true
+    }
+
+    fn drop_socket(&mut self) {
+        self.connection.hang_up();
+        self.stream = None;
+    }
+
+    /// True if a deadline has come.
+    fn poll_time(&mut self, task: &mut task::Context<'_>) -> bool {
+        let heartbeat = self.connection.terms.heartbeat;
+        match (
+            &self.connection.phase,
+            self.patience.map(|(stage, _)| stage),
+        ) {
+            (Phase::Open(_) | Phase::Draining(..), Some(Stage::Handshake)) => {
+                self.patience = None;
+                self.next_beat = (!heartbeat.is_zero()).then(|| Instant::now() + heartbeat / 2);
+            }
+            (Phase::AwaitingCloseOk | Phase::Ended, stage) if stage != Some(Stage::Goodbye) => {
+                self.patience = Some((Stage::Goodbye, Instant::now() + CLOSING_TIME));
+                self.next_beat = None;
+            }
+            _ => {}
+        }
+
+        let deadlines = [
+            self.patience.map(|(_, at)| at),
+            self.next_beat,
+            self.connection.deadline(),
+        ];
+        if !self.timer.poll(deadlines.into_iter().flatten().min(), task) {
+            return false;
+        }
+
+        let now = Instant::now();
+        match self.patience.take_if(|(_, at)| *at <= now) {
+            Some((Stage::Stopping, _)) => self.connection.cut_short(),
+            Some((Stage::Handshake | Stage::Goodbye, _)) => self.drop_socket(),
+            None => {}
+        }
+        if self.next_beat.is_some_and(|at| at <= now) {
+            self.next_beat = Some(now + heartbeat / 2);
+            self.beat();
+        }
+        if self.connection.deadline().is_some_and(|at| at <= now) {
+            self.connection.recheck();
+        }
+        true
+    }
+
+    fn beat(&mut self) {
+        let output = &mut self.connection.output;
+        if output.written() == self.written_at_beat && output.pending() == 0 {
+            write_heartbeat(output.buffer());
+        }
+        self.written_at_beat = output.written() + output.pending() as u64;
+
+        self.silent_beats = self.silent_beats.saturating_add(1);
+        if self.silent_beats == SILENT_BEATS_MAX {
+            tracing::warn!("closing a connection that has missed its heartbeats");
+            self.drop_socket();
+        }
+    }
+}

@@ -1,0 +1,556 @@
+//! One AMQP connection, without its socket: takes bytes and notices, and fills an output buffer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::Instant;
+
+use super::Config;
+use super::channel::{Answer, Channel, State};
+use super::codec::{Frame, FrameKind, Method, PROTOCOL_HEADER};
+use super::exception::{Code, Exception, Outcome};
+use super::handshake::{Handshake, Step, Terms, write_start};
+use super::incoming::{Arrival, unexpected_content};
+use super::outgoing::Frames;
+use crate::broker::{Broker, Client, Mailbox, Notice, Session};
+use crate::protocol::wire::Output;
+
+/// Reading stops while this much of what the client sent waits for credit or for its turn.
+const BACKLOG_SIZE_MAX: usize = 256 << 10;
+
+/// The same during an alarm, which only settlements can end: they may lie behind many publishes.
+const BLOCKED_BACKLOG_SIZE_MAX: usize = 8 << 20;
+
+/// Methods wait while this much of the answers to earlier ones is unread.
+const REPLIES_SIZE_MAX: usize = 4 << 20;
+
+/// Consumers get byte credit back while less than this waits for the socket.
+const OUTPUT_LOW_WATER: usize = 128 << 10;
+
+/// Unfinished messages on all channels together may hold this many times the largest message.
+const PARTIAL_MESSAGES_MAX: usize = 2;
+
+pub enum Phase {
+    Greeting,
+    Handshake(Step),
+    Open(Client),
+    /// Finishes what the client has sent, and then says goodbye.
+    Draining(Client, Farewell),
+    Leaving(LocalBoxFuture<'static, ()>, Farewell),
+    AwaitingCloseOk,
+    Ended,
+}
+
+pub enum Farewell {
+    CloseOk,
+    Close(Box<Exception>),
+    Silence,
+}
+
+pub struct Connection {
+    broker: Broker,
+    config: Arc<Config>,
+    peer: SocketAddr,
+    new_mailbox: Box<dyn Fn(u16) -> Arc<dyn Mailbox>>,
+    pub phase: Phase,
+    pub terms: Terms,
+    pub output: Output,
+    channels: BTreeMap<u16, Box<Slot>>,
+    /// Channels that have something to do this turn.
+    touched: Vec<u16>,
+    /// Channels that wait for the socket to take more.
+    starved: BTreeSet<u16>,
+    blocked: BTreeSet<u16>,
+    is_blocked: bool,
+    operations: FuturesUnordered<LocalBoxFuture<'static, (u16, Outcome<Answer>)>>,
+    backlog_size: usize,
+    partial_size: usize,
+    /// Counts bytes in the output other than deliveries, which have their own bound.
+    replies_size: usize,
+    deadline: Option<Instant>,
+}
+
+struct Slot {
+    channel: Channel,
+    is_touched: bool,
+    backlog_size: usize,
+    partial_size: usize,
+}
+
+impl Connection {
+    pub fn new(
+        broker: Broker,
+        config: Arc<Config>,
+        peer: SocketAddr,
+        new_mailbox: Box<dyn Fn(u16) -> Arc<dyn Mailbox>>,
+    ) -> Self {
+        Self {
+            broker,
+            config,
+            peer,
+            new_mailbox,
+            phase: Phase::Greeting,
+            terms: Terms::default(),
+            output: Output::default(),
+            channels: BTreeMap::new(),
+            touched: Vec::new(),
+            starved: BTreeSet::new(),
+            blocked: BTreeSet::new(),
+            is_blocked: false,
+            operations: FuturesUnordered::new(),
+            backlog_size: 0,
+            partial_size: 0,
+            replies_size: 0,
+            deadline: None,
+        }
+    }
+
+    pub fn wants_input(&self) -> bool {
+        let backlog_size_max = match self.is_blocked && !self.broker.is_crowded() {
+            true => BLOCKED_BACKLOG_SIZE_MAX,
+            false => BACKLOG_SIZE_MAX,
+        };
+        !matches!(self.phase, Phase::Open(_))
+            || (self.backlog_size < backlog_size_max && self.is_heard())
+    }
+
+    fn is_heard(&self) -> bool {
+        self.replies_size.min(self.output.pending()) < REPLIES_SIZE_MAX
+    }
+
+    /// When `recheck` is due.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Returns how many bytes it has finished with.
+    pub fn handle_input(&mut self, input: &[u8]) -> usize {
+        let (mut rest, pending) = (input, self.output.pending());
+        if let Err(exception) = self.take_frames(&mut rest) {
+            self.fail(exception);
+            rest = &[];
+        }
+
+        self.count_replies(pending, 0);
+        input.len() - rest.len()
+    }
+
+    fn take_frames(&mut self, input: &mut &[u8]) -> Outcome {
+        if let Phase::Greeting = self.phase {
+            let Some((header, rest)) = input.split_first_chunk() else {
+                return Ok(());
+            };
+            *input = rest;
+            self.greet(header);
+        }
+
+        let mut arrival = self.arrival();
+        loop {
+            let parsed = Frame::parse(input, self.terms.frame_max);
+            let Some((frame, size)) = parsed.map_err(|error| Exception::of_stream(error, input))?
+            else {
+                return Ok(());
+            };
+            *input = &input[size..];
+            arrival.unread_size = input.len();
+
+            match self.channels.get_mut(&frame.channel) {
+                Some(slot)
+                    if frame.kind != FrameKind::Heartbeat
+                        && matches!(self.phase, Phase::Open(_)) =>
+                {
+                    if !std::mem::replace(&mut slot.is_touched, true) {
+                        self.touched.push(frame.channel);
+                    }
+                    let mut frames = frames(&mut self.output, &self.terms, frame.channel);
+                    slot.channel.handle_frame(frame, arrival, &mut frames)?;
+                }
+                _ => self.take_other_frame(frame)?,
+            }
+        }
+    }
+
+    fn arrival(&self) -> Arrival {
+        Arrival {
+            unix_time_ms: self.broker.unix_time_ms(),
+            message_size_max: self.config.message_size_max,
+            unread_size: 0,
+        }
+    }
+
+    fn greet(&mut self, header: &[u8; 8]) {
+        if header == PROTOCOL_HEADER {
+            write_start(&self.config, self.output.buffer());
+            self.phase = Phase::Handshake(Step::StartOk);
+        } else {
+            tracing::debug!(peer = %self.peer, "not an AMQP 0-9-1 client");
+            self.output.buffer().extend(PROTOCOL_HEADER);
+            self.phase = Phase::Ended;
+        }
+    }
+
+    /// A frame for the connection itself, or for a channel that is not open.
+    #[inline(never)]
+    fn take_other_frame(&mut self, frame: Frame<'_>) -> Outcome {
+        let is_active = matches!(self.phase, Phase::Handshake(_) | Phase::Open(_));
+        let method = match (frame.kind, frame.channel) {
+            (FrameKind::Method, _) if is_active => {
+                Method::decode(frame.payload).map_err(|error| Exception::of_method(error, frame))?
+            }
+            (FrameKind::Method, 0) => {
+                self.take_while_closing(Method::decode(frame.payload).ok());
+                return Ok(());
+            }
+            (FrameKind::Heartbeat, 0) => return Ok(()),
+            _ if !is_active => return Ok(()),
+            (FrameKind::Heartbeat, _) | (_, 0) => return Err(Exception::of_misplaced_frame(frame)),
+            _ => return Err(unexpected_content()),
+        };
+
+        let ids = method.id();
+        self.take_method(frame.channel, method)
+            .map_err(|exception| exception.during(ids))
+    }
+
+    fn take_while_closing(&mut self, method: Option<Method<'_>>) {
+        match (&self.phase, method) {
+            (Phase::AwaitingCloseOk, Some(Method::ConnectionCloseOk)) => self.phase = Phase::Ended,
+            (Phase::AwaitingCloseOk, Some(Method::ConnectionClose { .. })) => {
+                self.say(Farewell::CloseOk)
+            }
+            _ => {}
+        }
+    }
+
+    fn take_method(&mut self, number: u16, method: Method<'_>) -> Outcome {
+        match (&mut self.phase, number, method) {
+            (_, 0, Method::ConnectionClose { .. }) => self.close(Farewell::CloseOk),
+            (Phase::Handshake(step), 0, method) => {
+                let mut handshake = Handshake {
+                    broker: &self.broker,
+                    config: &self.config,
+                    peer: self.peer,
+                    step,
+                    terms: &mut self.terms,
+                };
+                if let Some(client) = handshake.handle(method, self.output.buffer())? {
+                    self.phase = Phase::Open(client);
+                }
+            }
+            (Phase::Open(_), 0, _) => {
+                return Err(
+                    Code::ChannelError.with("unexpected method in connection state running")
+                );
+            }
+            (Phase::Open(client), _, Method::ChannelOpen) => {
+                let client = client.clone();
+                return self.open_channel(&client, number);
+            }
+            // The late answer to a close that crossed the client's own.
+            (Phase::Open(_), _, Method::ChannelCloseOk) => {}
+            (Phase::Open(_), ..) => return Err(Code::ChannelError.with("expected 'channel.open'")),
+            _ => return Err(Code::ChannelError.with("the connection is not open")),
+        }
+        Ok(())
+    }
+
+    fn open_channel(&mut self, client: &Client, number: u16) -> Outcome {
+        let (open, channel_max) = (self.channels.len(), self.terms.channel_max);
+        if open >= usize::from(channel_max) {
+            return Err(Code::NotAllowed.with(format!(
+                "number of channels opened ({open}) has reached the negotiated channel_max ({channel_max})"
+            )));
+        }
+
+        let slot = Slot {
+            channel: Channel::new(client, Session::new(client, (self.new_mailbox)(number))),
+            is_touched: false,
+            backlog_size: 0,
+            partial_size: 0,
+        };
+        self.channels.insert(number, slot.into());
+        Method::ChannelOpenOk.write_frame(number, self.output.buffer());
+        Ok(())
+    }
+
+    /// `None` asks the channel to look again at peers and alarms.
+    pub fn handle_notice(&mut self, number: u16, notice: Option<Notice>) {
+        match (self.touch(number), notice) {
+            (Some(channel), Some(notice)) => channel.session.handle_notice(notice),
+            (Some(channel), None) => channel.session.recheck(),
+            (None, _) => {}
+        }
+    }
+
+    pub fn recheck(&mut self) {
+        self.deadline = None;
+        let waiting = self
+            .channels
+            .iter()
+            .filter(|(_, slot)| slot.channel.session.deadline().is_some());
+        let waiting: Vec<_> = waiting.map(|(number, _)| *number).collect();
+        waiting
+            .into_iter()
+            .for_each(|number| self.handle_notice(number, None));
+    }
+
+    fn touch(&mut self, number: u16) -> Option<&mut Channel> {
+        let slot = self.channels.get_mut(&number)?;
+        if !std::mem::replace(&mut slot.is_touched, true) {
+            self.touched.push(number);
+        }
+        Some(&mut slot.channel)
+    }
+
+    /// The first half of a turn: fills the output with all that is due to the client.
+    pub fn gather_output(&mut self, task: &mut Context<'_>) {
+        let pending = self.output.pending();
+        let delivered_size = self.serve_channels(task).unwrap_or_else(|exception| {
+            self.fail(exception);
+            0
+        });
+        self.count_replies(pending, delivered_size);
+    }
+
+    fn serve_channels(&mut self, task: &mut Context<'_>) -> Outcome<usize> {
+        while let Poll::Ready(Some((number, outcome))) = self.operations.poll_next_unpin(task) {
+            self.touch(number);
+            if let Some(slot) = self.channels.get_mut(&number) {
+                slot.channel.finish_operation(
+                    outcome,
+                    &mut frames(&mut self.output, &self.terms, number),
+                )?;
+            }
+        }
+
+        let (is_open, mut delivered_size) = (matches!(self.phase, Phase::Open(_)), 0);
+        for &number in &self.touched {
+            if let Some(slot) = self.channels.get_mut(&number) {
+                let mut frames = frames(&mut self.output, &self.terms, number);
+                delivered_size += slot
+                    .channel
+                    .write_events(&self.terms, is_open, &mut frames)?;
+            }
+        }
+        Ok(delivered_size)
+    }
+
+    /// The second half, once the socket has had its chance: sends what is due to the queues.
+    /// True if that calls for another turn.
+    pub fn flush(&mut self, task: &mut Context<'_>) -> bool {
+        let pending = self.output.pending();
+        let has_room = pending < OUTPUT_LOW_WATER;
+        if has_room {
+            std::mem::take(&mut self.starved)
+                .into_iter()
+                .for_each(|number| drop(self.touch(number)));
+        }
+
+        for number in std::mem::take(&mut self.touched) {
+            if let Err(exception) = self.flush_channel(number, has_room) {
+                self.fail(exception);
+            }
+        }
+
+        self.announce_blocking();
+        self.wind_down(task);
+        self.count_replies(pending, 0);
+        !self.touched.is_empty() || self.output.pending() > pending
+    }
+
+    fn flush_channel(&mut self, number: u16, has_room: bool) -> Outcome {
+        let (is_heard, is_open) = (self.is_heard(), matches!(self.phase, Phase::Open(_)));
+        let arrival = (self.backlog_size > 0).then(|| self.arrival());
+        let Some(slot) = self.channels.get_mut(&number) else {
+            return Ok(());
+        };
+        let (channel, mut frames) = (
+            &mut slot.channel,
+            frames(&mut self.output, &self.terms, number),
+        );
+
+        channel.flush(has_room && is_open, &mut frames);
+        let mut needs_turn = match arrival.filter(|_| is_heard) {
+            Some(arrival) => channel.resume(arrival, &mut frames)?,
+            None => false,
+        };
+        if let Some(operation) = channel.operation.take() {
+            self.operations.push(
+                operation
+                    .map(move |outcome| (number, outcome))
+                    .boxed_local(),
+            );
+            needs_turn = true;
+        }
+
+        let is_closed = matches!(channel.state, State::Closed);
+        let sizes = if is_closed {
+            (0, 0)
+        } else {
+            (channel.backlog_size(), channel.partial_size())
+        };
+        needs_turn |= arrival.is_none() && sizes.0 > 0;
+        self.backlog_size =
+            self.backlog_size + sizes.0 - std::mem::replace(&mut slot.backlog_size, sizes.0);
+        self.partial_size =
+            self.partial_size + sizes.1 - std::mem::replace(&mut slot.partial_size, sizes.1);
+        self.deadline = self
+            .deadline
+            .into_iter()
+            .chain(channel.session.deadline())
+            .min();
+
+        match channel.session.is_blocked() {
+            true => self.blocked.insert(number),
+            false => self.blocked.remove(&number),
+        };
+        slot.is_touched = needs_turn;
+        self.touched.extend(needs_turn.then_some(number));
+        self.starved.extend((!has_room).then_some(number));
+
+        if self.partial_size
+            > PARTIAL_MESSAGES_MAX * self.config.message_size_max.max(REPLIES_SIZE_MAX)
+        {
+            return Err(Code::ResourceError.with("too many large messages are unfinished at once"));
+        }
+        match is_closed.then(|| self.channels.remove(&number)).flatten() {
+            Some(slot) => self.take_frames(&mut &slot.channel.into_leftover()[..]),
+            None => Ok(()),
+        }
+    }
+
+    fn count_replies(&mut self, pending_before: usize, delivered_size: usize) {
+        let added = (self.output.pending() - pending_before).saturating_sub(delivered_size);
+        self.replies_size = self.replies_size.min(pending_before) + added;
+    }
+
+    fn announce_blocking(&mut self) {
+        let is_blocked = !self.blocked.is_empty();
+
+        if std::mem::replace(&mut self.is_blocked, is_blocked) != is_blocked
+            && self.terms.hears_of_blocking
+            && matches!(self.phase, Phase::Open(_))
+        {
+            let news = match is_blocked {
+                true => Method::ConnectionBlocked {
+                    reason: b"low on disk",
+                },
+                false => Method::ConnectionUnblocked,
+            };
+            news.write_frame(0, self.output.buffer());
+        }
+    }
+
+    fn fail(&mut self, exception: Box<Exception>) {
+        let is_refused_login = exception.code == Code::AccessRefused;
+        if !is_refused_login && matches!(self.phase, Phase::Handshake(_) | Phase::Open(_)) {
+            tracing::warn!(peer = %self.peer, reason = ?exception.text, "closing a connection");
+        }
+
+        match is_refused_login && !self.terms.hears_of_refused_login {
+            true => self.close(Farewell::Silence),
+            false => self.close(Farewell::Close(exception)),
+        }
+        self.cut_short();
+    }
+
+    /// Takes no more from the client, and ends once what it has sent is done with.
+    pub fn close(&mut self, farewell: Farewell) {
+        match std::mem::replace(&mut self.phase, Phase::Ended) {
+            Phase::Open(client) => {
+                let is_heard = !matches!(farewell, Farewell::Silence) || self.output.pending() == 0;
+                self.channels
+                    .values_mut()
+                    .for_each(|slot| slot.channel.session.flush(is_heard));
+                self.phase = Phase::Draining(client, farewell);
+            }
+            Phase::Handshake(_) => self.say(farewell),
+            Phase::Greeting => {}
+            Phase::AwaitingCloseOk if matches!(farewell, Farewell::Silence) => {}
+            closing => self.phase = closing,
+        }
+    }
+
+    /// Stops waiting for the channels. What is unconfirmed may or may not be stored.
+    pub fn cut_short(&mut self) {
+        if !matches!(self.phase, Phase::Draining(..)) {
+            return;
+        }
+
+        if let Phase::Draining(client, farewell) = std::mem::replace(&mut self.phase, Phase::Ended)
+        {
+            self.channels.clear();
+            self.blocked.clear();
+
+            let operations = std::mem::take(&mut self.operations);
+            let leaving = actix::spawn(async move {
+                operations.count().await;
+                client.close().await;
+            });
+            self.phase = Phase::Leaving(leaving.map(drop).boxed_local(), farewell);
+        }
+    }
+
+    fn wind_down(&mut self, task: &mut Context<'_>) {
+        if let Phase::Draining(_, farewell) = &self.phase {
+            // Nobody is left to hold back, and an alarm may last for ever.
+            let is_hopeless =
+                matches!(farewell, Farewell::Silence) && (self.is_blocked || !self.is_heard());
+            let is_idle = self.touched.is_empty()
+                && self.channels.values().all(|slot| slot.channel.is_idle());
+            if is_hopeless || is_idle {
+                self.cut_short();
+            }
+        }
+
+        if let Phase::Leaving(leaving, _) = &mut self.phase
+            && leaving.poll_unpin(task).is_ready()
+            && let Phase::Leaving(_, farewell) = std::mem::replace(&mut self.phase, Phase::Ended)
+        {
+            self.say(farewell);
+        }
+    }
+
+    /// The socket has ended or failed.
+    pub fn hang_up(&mut self) {
+        self.close(Farewell::Silence);
+        if let Phase::Draining(_, farewell) | Phase::Leaving(_, farewell) = &mut self.phase {
+            *farewell = Farewell::Silence;
+        }
+    }
+
+    fn say(&mut self, farewell: Farewell) {
+        self.phase = Phase::Ended;
+
+        match farewell {
+            Farewell::CloseOk => Method::ConnectionCloseOk.write_frame(0, self.output.buffer()),
+            Farewell::Close(exception) => {
+                exception.write(0, self.output.buffer());
+                self.phase = Phase::AwaitingCloseOk;
+            }
+            Farewell::Silence => {}
+        }
+    }
+}
+
+/// After a panic, too, the client's exclusive queues must go.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Phase::Open(client) | Phase::Draining(client, _) = &self.phase {
+            client.close_in_background();
+        }
+    }
+}
+
+fn frames<'a>(output: &'a mut Output, terms: &Terms, channel: u16) -> Frames<'a> {
+    Frames {
+        output,
+        channel,
+        frame_max: terms.frame_max,
+    }
+}

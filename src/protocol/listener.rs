@@ -1,0 +1,124 @@
+//! Accepts clients for any protocol, within the node's connection limit, and sends them away
+//! when the node stops.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use warren_cluster::host::{Accepted, Host, Listener, Stream};
+
+/// From the first byte of a connection until it has logged in and opened a vhost.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+
+/// The pause after a failed accept, which usually means that descriptors have run out.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// The one way in to a node, shared by its listeners.
+#[derive(Clone)]
+pub struct Entrance {
+    host: Host,
+    connections_max: usize,
+    /// Every connection holds a receiver, so the receivers also count them.
+    stopping: Arc<watch::Sender<bool>>,
+}
+
+/// A client that has been let in. It counts against the limit until `stop` is dropped.
+pub struct Admission {
+    pub stream: Box<dyn Stream>,
+    pub peer: SocketAddr,
+    pub handshake_deadline: Instant,
+    /// Resolves when the node stops. Its output must be kept until the connection has ended.
+    pub stop: BoxFuture<'static, watch::Receiver<bool>>,
+}
+
+impl Entrance {
+    pub fn new(host: &Host, connections_max: usize) -> Self {
+        Self {
+            host: host.clone(),
+            connections_max,
+            stopping: watch::Sender::new(false).into(),
+        }
+    }
+
+    /// Opens a port. `serve` runs on the arbiter that each client is given to.
+    pub async fn listen<S, F>(&self, address: SocketAddr, serve: S) -> io::Result<()>
+    where
+        S: Fn(Admission) -> F + Clone + Send + 'static,
+        F: Future<Output = ()> + 'static,
+    {
+        let listener = self.host.network.listen(address).await?;
+        let entrance = self.clone();
+
+        actix::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = entrance.stop_signal() => {}
+                () = entrance.accept_all(&*listener, serve) => {}
+            }
+        });
+        Ok(())
+    }
+
+    /// Closes the ports, and waits until every connection has ended.
+    pub async fn close(&self) {
+        self.stopping.send_replace(true);
+        self.stopping.closed().await;
+    }
+
+    async fn accept_all<S, F>(&self, listener: &dyn Listener, serve: S)
+    where
+        S: Fn(Admission) -> F + Clone + Send + 'static,
+        F: Future<Output = ()> + 'static,
+    {
+        let mut is_refusing = false;
+
+        loop {
+            let Accepted { peer, open } = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(ACCEPT_RETRY).await;
+                    continue;
+                }
+            };
+
+            // One receiver is this listener's own.
+            let is_full = self.stopping.receiver_count() > self.connections_max;
+            if !std::mem::replace(&mut is_refusing, is_full) && is_full {
+                let limit = self.connections_max;
+                tracing::warn!(%peer, limit, "refusing connections: max_connections is reached");
+            }
+            if is_full {
+                continue;
+            }
+
+            let (stop, serve) = (self.stop_signal(), serve.clone());
+            let handshake_deadline = Instant::now() + HANDSHAKE_TIME;
+            self.host
+                .spawn_on(self.host.spawner.next_arbiter(), move || {
+                    let admit = |stream| Admission {
+                        stream,
+                        peer,
+                        handshake_deadline,
+                        stop,
+                    };
+                    futures_util::future::OptionFuture::from(open().map(admit).map(serve).ok())
+                        .map(drop)
+                });
+        }
+    }
+
+    fn stop_signal(&self) -> BoxFuture<'static, watch::Receiver<bool>> {
+        let mut stopping = self.stopping.subscribe();
+
+        Box::pin(async move {
+            let _ = stopping.wait_for(|is_stopping| *is_stopping).await;
+            stopping
+        })
+    }
+}

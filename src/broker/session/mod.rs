@@ -235,7 +235,7 @@ impl Session {
     fn finish_call(&mut self, call: Call, mut reply: Result<Reply, Error>) {
         match call {
             Call::Subscribe { consumer, .. } if reply.is_err() => {
-                drop(self.drop_consumer(consumer))
+                self.drop_consumer(consumer);
             }
             Call::Cancel(consumer) => {
                 self.drop_consumer(consumer);

@@ -73,7 +73,7 @@ pub fn show(value: &Value) -> String {
         .unwrap_or_else(|| format!("{value:?}"))
 }
 
-fn type_name(value: &Value) -> &'static str {
+pub fn type_name(value: &Value) -> &'static str {
     match value {
         Value::Bool(_) => "bool",
         Value::I8(_) => "byte",

@@ -7,12 +7,12 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use warren_cluster::Write;
 
 use super::check_name;
-use super::equivalence::Comparison;
+use super::equivalence::{Comparison, show, type_name};
 use super::home::{HomeError, Operation};
 use crate::broker::agent::Agent;
 use crate::broker::catalog::{Key, QueueRecord};
 use crate::broker::{Client, Conditions, Counts, Error, QueueEntry, Reply};
-use crate::message::Table;
+use crate::message::{Table, Value};
 use crate::queue::{Call, QueueId, Refusal};
 use crate::storage;
 
@@ -127,12 +127,19 @@ impl Client {
     }
 
     async fn create_queue(&self, record: QueueRecord) -> Result<(Arc<str>, Counts), Error> {
-        let queue_type = queue_type(&record);
-        if queue_type != "classic" {
+        let refusal = match record.arguments.get(QUEUE_TYPE) {
+            None => None,
+            Some(Value::String(name)) if name == b"classic" => None,
+            Some(name @ Value::String(_)) => {
+                Some(format!("\"unsupported queue type '{}'\"", show(name)))
+            }
+            Some(other) => Some(format!("{{unacceptable_type,{}}}", type_name(other))),
+        };
+        if let Some(reason) = refusal {
             return Err(Error::InvalidArgument {
                 argument: QUEUE_TYPE,
                 resource: self.queue_resource(&record.name),
-                reason: format!("queue type '{queue_type}' is not supported"),
+                reason,
             });
         }
 
@@ -201,7 +208,7 @@ impl Client {
 
 fn queue_type(record: &QueueRecord) -> String {
     match record.arguments.get(QUEUE_TYPE) {
-        Some(value) => super::equivalence::show(value),
+        Some(value) => show(value),
         None => "classic".into(),
     }
 }

@@ -9,6 +9,7 @@ use warren_cluster::{Application, Change, Event, Frame, Link, NodeId};
 
 use super::Broker;
 use super::catalog::Effects;
+use crate::exchange::BindingChange;
 
 const DISK_ALARM_FACT: &str = "disk-alarm";
 
@@ -47,13 +48,18 @@ impl Application for Broker {
         }
         self.sweep_in_background(&catalog, &effects.buried);
 
-        let bindings = effects
-            .bindings
-            .into_iter()
-            .filter(|(_, changes)| !changes.is_empty());
-        let published: Vec<_> = bindings
-            .filter_map(|(id, changes)| Some(catalog.exchange(id)?.exchange.change(changes)))
-            .collect();
+        let mut published = Vec::new();
+        for (id, changes) in effects.bindings {
+            // A binding to something that is gone routes nothing, so nobody need wait for it to go.
+            let matters = changes.iter().any(|change| match change {
+                BindingChange::Add(_) => true,
+                BindingChange::Remove(binding) => catalog.contains(binding.destination),
+            });
+            if let Some(entry) = catalog.exchange(id).filter(|_| !changes.is_empty()) {
+                let changed = entry.exchange.change(changes);
+                published.extend(matters.then_some(changed));
+            }
+        }
         (!published.is_empty()).then(|| join_all(published).map(drop).boxed())
     }
 

@@ -103,7 +103,8 @@ impl Dispatcher {
 
     /// Whether a message is ready for a reader that could take it.
     pub fn has_work(&self) -> bool {
-        !self.ready.is_empty() && !(self.turns.is_empty() && self.fetchers.is_empty())
+        let has_takers = !self.turns.is_empty() || !self.fetchers.is_empty();
+        has_takers && !self.ready.is_empty()
     }
 
     pub fn add(&mut self, positions: Range<Position>) {

@@ -64,7 +64,9 @@ pub struct Catalog {
 }
 
 /// The entries of each name, winner first.
-struct Names<E>(HashMap<VhostId, HashMap<Arc<str>, SmallVec<[Arc<E>; 1]>>>);
+struct Names<E>(HashMap<VhostId, HashMap<Arc<str>, Named<E>>>);
+
+type Named<E> = SmallVec<[Arc<E>; 1]>;
 
 impl<E> Default for Names<E> {
     fn default() -> Self {

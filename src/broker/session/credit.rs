@@ -32,9 +32,22 @@ pub struct Consumer {
     window: i64,
     /// Used up since the last grant.
     spent: Credit,
+    is_listed: bool,
 }
 
 impl Consumer {
+    /// Bytes go back in quarters of the window, so that most deliveries need no grant.
+    fn is_owed_bytes(&self) -> bool {
+        self.spent.bytes >= self.window / 4
+    }
+
+    fn list_if_owed(&mut self, id: ConsumerId, owed: &mut Vec<ConsumerId>) {
+        if !self.is_listed && (self.spent.messages > 0 || self.is_owed_bytes()) {
+            self.is_listed = true;
+            owed.push(id);
+        }
+    }
+
     /// How many more its own prefetch allows.
     fn room(&self) -> u64 {
         match self.subscription {
@@ -58,8 +71,8 @@ pub struct Consumers {
     shared_use: u64,
     /// Metered consumers whose queues have messages for them, in turn.
     waiting: VecDeque<ConsumerId>,
-    /// Consumers that have spent credit since their last grant.
-    spenders: Vec<ConsumerId>,
+    /// Consumers that are due a grant.
+    owed: Vec<ConsumerId>,
 }
 
 impl Consumers {
@@ -89,6 +102,7 @@ impl Consumers {
             lent: 0,
             window: WINDOW_MIN,
             spent: Credit::default(),
+            is_listed: false,
         };
 
         self.all.insert(ConsumerId(self.last_id), consumer);
@@ -154,9 +168,8 @@ impl Consumers {
             consumer.unsettled += count;
             self.shared_use += count - borrowed;
         }
-        self.spenders
-            .extend((consumer.spent == Credit::default()).then_some(id));
         consumer.spent.bytes += size as i64;
+        consumer.list_if_owed(id, &mut self.owed);
     }
 
     pub fn settled(&mut self, id: ConsumerId, count: u64) {
@@ -165,9 +178,8 @@ impl Consumers {
         if let Some(consumer) = self.all.get_mut(&id) {
             consumer.unsettled -= count;
             if !consumer.is_metered && consumer.subscription.prefetch > 0 {
-                self.spenders
-                    .extend((consumer.spent == Credit::default()).then_some(id));
                 consumer.spent.messages += count;
+                consumer.list_if_owed(id, &mut self.owed);
             }
         }
     }
@@ -188,7 +200,7 @@ impl Consumers {
     pub fn grant(&mut self, has_room: bool, rivals: usize, mut grant: impl FnMut(QueueId, Grant)) {
         let window_max = (CONNECTION_WINDOW / rivals.max(1) as i64).clamp(WINDOW_MIN, WINDOW_MAX);
 
-        self.spenders.retain(|&id| {
+        self.owed.retain(|&id| {
             let Some(consumer) = self.all.get_mut(&id) else {
                 return false;
             };
@@ -197,7 +209,7 @@ impl Consumers {
                 messages: std::mem::take(&mut consumer.spent.messages),
                 bytes: 0,
             };
-            if has_room && consumer.spent.bytes >= consumer.window / 4 {
+            if has_room && consumer.is_owed_bytes() {
                 let window = (consumer.window * 2).min(window_max);
                 credit.bytes = std::mem::take(&mut consumer.spent.bytes) + window - consumer.window;
                 consumer.window = window;
@@ -212,7 +224,8 @@ impl Consumers {
                     },
                 );
             }
-            consumer.spent != Credit::default()
+            consumer.is_listed = consumer.is_owed_bytes();
+            consumer.is_listed
         });
 
         self.lend(grant);

@@ -6,7 +6,7 @@ use warren_cluster::Write;
 
 use super::equivalence::Comparison;
 use super::removal::Removal;
-use super::{RESERVED_PREFIX, check_name};
+use super::{RESERVED_PREFIX, check_name, warn_of_idle_arguments};
 use crate::broker::catalog::{ExchangeEntry, ExchangeId, ExchangeRecord, Key};
 use crate::broker::{Client, Error};
 use crate::exchange::ExchangeKind;
@@ -61,6 +61,7 @@ impl Client {
             return Ok(());
         }
 
+        warn_of_idle_arguments(&record.name, &record.arguments);
         let write = Write::Put {
             key: Key::Exchange(ExchangeId(self.broker.new_id())).encode(),
             value: storage::encode(&record).into(),

@@ -6,9 +6,9 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use warren_cluster::Write;
 
-use super::check_name;
 use super::equivalence::{Comparison, show, type_name};
 use super::home::{HomeError, Operation};
+use super::{check_name, warn_of_idle_arguments};
 use crate::broker::agent::Agent;
 use crate::broker::catalog::{Key, QueueRecord};
 use crate::broker::{Client, Conditions, Counts, Error, QueueEntry, Reply};
@@ -142,6 +142,8 @@ impl Client {
                 reason,
             });
         }
+
+        warn_of_idle_arguments(&record.name, &record.arguments);
 
         let id = QueueId(self.broker.new_id());
         if record.owner.is_some() {

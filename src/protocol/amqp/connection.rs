@@ -346,9 +346,9 @@ impl Connection {
         let pending = self.output.pending();
         let has_room = pending < OUTPUT_LOW_WATER;
         if has_room {
-            std::mem::take(&mut self.starved)
-                .into_iter()
-                .for_each(|number| drop(self.touch(number)));
+            while let Some(number) = self.starved.pop_first() {
+                self.touch(number);
+            }
         }
 
         for number in std::mem::take(&mut self.touched) {

@@ -3,6 +3,7 @@
 //! Batches are numbered without gaps, and each is synced before the next is written. So a bad
 //! batch with no sound one after it was torn and never confirmed, while a gap is damage.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use warren_cluster::host::{Access, File, SECTOR_SIZE};
@@ -40,6 +41,8 @@ pub fn replay(
         batches_lost: 0,
     };
     let mut follows_used_file = true;
+    // The files in which sectors were passed over since the last sound batch.
+    let mut suspects = BTreeSet::new();
 
     for (index, &sequence) in sequences.iter().enumerate() {
         let mut reader = Reader::open(storage, sequence)?;
@@ -55,18 +58,23 @@ pub fn replay(
                 if is_spare || next_file_starts_with == Some(replayed.next_batch) {
                     break;
                 }
+                suspects.insert(sequence);
                 offset += SECTOR_SIZE as u64;
                 continue;
             };
 
             if header.first > replayed.next_batch {
                 replayed.batches_lost += header.first - replayed.next_batch;
-                let previous = replayed.files.last().filter(|_| offset == 0);
-                let damaged = previous.map_or(sequence, |&(previous, _)| previous);
-                storage
-                    .layout
-                    .keep_aside(&storage.layout.journal_file(damaged));
+                if suspects.is_empty() {
+                    // Nothing was unreadable, so the file before was cut short or is missing.
+                    suspects.extend(replayed.files.last().map(|&(previous, _)| previous));
+                }
+                for &damaged in &suspects {
+                    let path = storage.layout.journal_file(damaged);
+                    storage.layout.keep_aside(&path);
+                }
             }
+            suspects.clear();
 
             let count = visit_records(payload, header.second, &mut visit)?;
             replayed.next_batch = header.first + 1;

@@ -29,6 +29,9 @@ pub struct Checkpoint {
     /// The bytes that one copy last took.
     #[serde(skip)]
     pub size: u64,
+    /// Segments that go once it is next written.
+    #[serde(skip)]
+    pub dead: Vec<(LogId, u64)>,
     #[serde(skip)]
     generation: u64,
     /// The copy known to be sound, which is therefore overwritten second.
@@ -105,6 +108,11 @@ impl Checkpoint {
             sound_copy: copy,
             ..super::decode(payload)?
         }))
+    }
+
+    pub fn names(&self, log: LogId, segment: u64) -> bool {
+        let snapshot = self.logs.get(&log);
+        snapshot.is_some_and(|snapshot| snapshot.segments.contains_key(&segment))
     }
 
     pub fn write(&mut self, layout: &Layout) -> io::Result<()> {

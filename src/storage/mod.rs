@@ -257,11 +257,17 @@ impl Storage {
     where
         S: Recover + Send + 'static,
     {
-        let checkpoint = self.checkpoint.clone().lock_owned().await;
+        let mut checkpoint = self.checkpoint.clone().lock_owned().await;
         let until = self.journal.flush().await;
 
         let storage = self.clone();
         let rebuild = move || {
+            // Only the failed owner knew of the segments that no snapshot names.
+            let mut strays = storage.layout.segment_files()?;
+            strays.retain(|&(owner, number)| owner == log && !checkpoint.names(log, number));
+            checkpoint.dead.extend(strays);
+            storage.wants_round.store(true, Ordering::Relaxed);
+
             let (mut logs, _) = recovery::rebuild(&storage, &checkpoint, Some((log, until)))?;
             match logs.remove(&log) {
                 Some(recovered) => Ok(recovered),

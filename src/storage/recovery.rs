@@ -93,8 +93,7 @@ pub(super) fn remove_stray_segments(storage: &Storage, checkpoint: &Checkpoint) 
 
     for (log, number) in storage.layout.segment_files()? {
         highest = highest.max(number);
-        let snapshot = checkpoint.logs.get(&log);
-        if !snapshot.is_some_and(|snapshot| snapshot.segments.contains_key(&number)) {
+        if !checkpoint.names(log, number) {
             storage.layout.discard(&storage.layout.segment(log, number));
         }
     }

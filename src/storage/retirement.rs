@@ -29,8 +29,6 @@ pub struct Retirement {
     storage: Storage,
     /// Segments that some snapshot has named, even one that was never stored.
     named: BTreeMap<LogId, BTreeSet<u64>>,
-    /// Segments that go once the checkpoint is next written.
-    dead: Vec<(LogId, u64)>,
 }
 
 impl Storage {
@@ -59,7 +57,6 @@ impl Retirement {
         Self {
             storage,
             named: BTreeMap::new(),
-            dead: Vec::new(),
         }
     }
 
@@ -132,7 +129,7 @@ impl Retirement {
         storage.round_at.store(round_at, Ordering::Relaxed);
 
         storage.files.retire(checkpoint.start)?;
-        for (log, number) in self.dead.drain(..) {
+        for (log, number) in checkpoint.dead.drain(..) {
             storage.layout.discard(&storage.layout.segment(log, number));
         }
         Ok(is_complete)
@@ -185,7 +182,7 @@ impl Retirement {
         }
 
         let dead = self.named.remove(&log).into_iter().flatten();
-        self.dead.extend(dead.map(|number| (log, number)));
+        checkpoint.dead.extend(dead.map(|number| (log, number)));
         Ok(true)
     }
 }

@@ -7,6 +7,8 @@ mod metrics;
 mod request;
 mod server;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

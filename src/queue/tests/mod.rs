@@ -1,0 +1,7 @@
+//! Real queues over real storage, on a simulated disk and clock.
+
+mod crashes;
+mod damage;
+mod life;
+mod model;
+mod node;

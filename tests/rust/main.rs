@@ -2,3 +2,4 @@
 
 mod lapin_client;
 mod node;
+mod simulation;

@@ -1,0 +1,97 @@
+//! The workload under random faults. `SEEDS=n` runs more seeds, and `SEED=n` replays one.
+
+use super::client::QueueType;
+use super::workload::{Plan, Workload};
+use super::world::{NODES, World};
+
+const SEEDS: u64 = 6;
+const FAULTS_PER_RUN: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    PowerCut,
+    PowerCutOfAll,
+    Isolation,
+    /// Two nodes lose each other, and both still reach the third.
+    Bridge,
+    LinkBreak,
+}
+
+impl Fault {
+    const ALL: [Self; 5] = [
+        Self::PowerCut,
+        Self::PowerCutOfAll,
+        Self::Isolation,
+        Self::Bridge,
+        Self::LinkBreak,
+    ];
+
+    fn inject(self, world: &mut World) {
+        let index = world.dice.below(NODES.len() as u64) as usize;
+        let (node, other) = (NODES[index], NODES[(index + 1) % NODES.len()]);
+        println!("{self:?} at {node}");
+
+        match self {
+            Self::PowerCut => world.cut_power(node, world.dice.below(6)),
+            Self::PowerCutOfAll => {
+                for node in NODES {
+                    world.cut_power(node, world.dice.below(6));
+                }
+            }
+            Self::Isolation => world.isolate(node),
+            Self::Bridge => world.partition(node, other),
+            Self::LinkBreak => world.break_link(node, other),
+        }
+    }
+}
+
+/// Returns the trace of all that clients heard.
+fn run(seed: u64, queue_type: QueueType) -> Vec<String> {
+    let mut world = World::new(seed);
+    let plan = Plan {
+        queue_type,
+        requeues: true,
+    };
+    let workload = Workload::start(&mut world, plan);
+
+    for _ in 0..FAULTS_PER_RUN {
+        world.pass(world.dice.time_below_ms(1500));
+        world.dice.pick(&Fault::ALL).inject(&mut world);
+
+        // Some faults outlast every timeout, and some last into the next.
+        let length_max_ms = world.dice.pick(&[300, 2000, 2000, 8000]);
+        world.pass(world.dice.time_below_ms(length_max_ms));
+        if world.dice.below(4) > 0 {
+            world.repair_network();
+            NODES.iter().for_each(|node| world.power_on(node));
+        }
+    }
+
+    world.heal();
+    workload.finish(&mut world);
+
+    let checker = workload.checker.take();
+    println!("seed {seed}: {:?}", checker.totals);
+    checker.trace
+}
+
+#[test]
+fn classic_queues_keep_their_promises_under_faults() {
+    let number = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect("a number"));
+    let all = 0..number("SEEDS").unwrap_or(SEEDS);
+
+    for seed in number("SEED").map_or(all, |seed| seed..seed + 1) {
+        let outcome = std::panic::catch_unwind(|| run(seed, QueueType::Classic));
+        assert!(outcome.is_ok(), "failed with SEED={seed}");
+    }
+}
+
+#[test]
+fn same_seed_gives_the_same_trace() {
+    let [first, second] = [(); 2].map(|()| run(1 << 32, QueueType::Classic));
+
+    for (first, second) in first.iter().zip(&second) {
+        assert_eq!(first, second);
+    }
+    assert_eq!(first.len(), second.len());
+}

@@ -1,0 +1,95 @@
+//! Sees all that clients do and hear, and panics at the first broken promise.
+//!
+//! It takes a queue's deliveries to arrive in the order of their dispatch, so a queue may have
+//! only one consumer at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use super::client::Delivery;
+
+#[derive(Default)]
+pub struct Checker {
+    /// By message number.
+    messages: Vec<Sent>,
+    /// Confirmed, and not delivered yet.
+    pub owed: BTreeSet<usize>,
+    /// The last message of each publishing channel that came without the redelivered flag.
+    last_new: BTreeMap<u64, usize>,
+    pub totals: Totals,
+    pub trace: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub confirmed: u64,
+    pub nacked: u64,
+    pub repeated: u64,
+    /// Connections, channels and consumers that ended without being asked to.
+    pub errors: u64,
+}
+
+struct Sent {
+    channel: u64,
+    queue: String,
+    body: Vec<u8>,
+    was_delivered: bool,
+}
+
+impl Checker {
+    pub fn note(&mut self, event: impl Display) {
+        let now = turmoil::sim_elapsed().unwrap_or_default();
+        self.trace.push(format!("{now:?} {event}"));
+    }
+
+    /// Makes the body of a channel's next message.
+    pub fn publish(&mut self, channel: u64, queue: &str, padding: usize) -> Vec<u8> {
+        let number = self.messages.len();
+        let body = [&number.to_le_bytes(), &vec![number as u8; padding][..]].concat();
+
+        self.messages.push(Sent {
+            channel,
+            queue: queue.into(),
+            body: body.clone(),
+            was_delivered: false,
+        });
+        body
+    }
+
+    pub fn confirm(&mut self, body: &[u8], is_stored: bool) {
+        let number = number(body);
+        self.note(format_args!("confirm {number} {is_stored}"));
+
+        if !is_stored {
+            self.totals.nacked += 1;
+            return;
+        }
+        self.totals.confirmed += 1;
+        if !self.messages[number].was_delivered {
+            self.owed.insert(number);
+        }
+    }
+
+    pub fn deliver(&mut self, queue: &str, delivery: &Delivery) {
+        let (number, is_redelivered) = (number(&delivery.body), delivery.is_redelivered);
+        self.note(format_args!("deliver {number} {queue} {is_redelivered}"));
+
+        let sent = self.messages.get_mut(number);
+        let sent = sent.filter(|sent| sent.queue == queue && sent.body == delivery.body);
+        let sent = sent.unwrap_or_else(|| panic!("{number} was never sent to {queue}"));
+
+        self.totals.repeated += u64::from(sent.was_delivered);
+        if !is_redelivered {
+            assert!(!sent.was_delivered, "{number} is repeated with no flag");
+            let last = self.last_new.insert(sent.channel, number);
+            assert!(last < Some(number), "{number} comes after {last:?}");
+        }
+
+        sent.was_delivered = true;
+        self.owed.remove(&number);
+    }
+}
+
+fn number(body: &[u8]) -> usize {
+    usize::from_le_bytes(*body.first_chunk().expect("a body that was sent"))
+}

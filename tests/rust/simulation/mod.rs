@@ -1,0 +1,8 @@
+//! Three whole nodes and their AMQP clients on one thread, with simulated network, disk and clock.
+
+mod chaos;
+mod checker;
+mod client;
+mod healing;
+mod workload;
+mod world;

@@ -1,0 +1,300 @@
+//! Starts, crashes and cuts off simulated nodes, and runs time until a condition holds.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock, Once};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use prometheus::Registry;
+use tokio::sync::{mpsc, oneshot};
+use warren::broker::{self, Broker};
+use warren::protocol::{Entrance, amqp};
+use warren::storage::Limits;
+use warren_cluster::Secret;
+use warren_cluster::host::Random;
+use warren_cluster::host::simulation::{self, MemoryDisk};
+
+pub const NODES: [&str; 3] = ["a", "b", "c"];
+
+pub const AMQP_PORT: u16 = 5672;
+const CLUSTER_PORT: u16 = 25672;
+
+/// Both the name and the password.
+pub const USER: &str = "tester";
+
+/// In simulated time.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// So small that the journal rolls over, checkpoints run and backlogs are paged out.
+const LIMITS: Limits = Limits {
+    memory_budget: 64 << 10,
+    disk_free_min: 0,
+    journal_file_size: 64 << 10,
+    checkpoint_after: 128 << 10,
+    segment_size: 32 << 10,
+};
+
+static SECRET: LazyLock<Secret> = LazyLock::new(|| Secret::new(b"shared"));
+
+thread_local! {
+    /// Tasks and actors outlive a panic, so only the hook sees them all.
+    static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Seeded choices. Clones draw from one sequence.
+#[derive(Clone)]
+pub struct Dice(Arc<dyn Random>);
+
+impl Dice {
+    pub fn below(&self, end: u64) -> u64 {
+        self.0.next_u64() % end
+    }
+
+    pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
+        choices[self.below(choices.len() as u64) as usize]
+    }
+
+    pub fn time_below_ms(&self, end_ms: u64) -> Duration {
+        Duration::from_millis(self.below(end_ms))
+    }
+}
+
+#[derive(Default)]
+struct Machine {
+    disk: MemoryDisk,
+    /// Once it takes clients.
+    broker: Option<Broker>,
+    is_off: bool,
+}
+
+pub struct World {
+    pub dice: Dice,
+    machines: BTreeMap<&'static str, Rc<RefCell<Machine>>>,
+    sim: turmoil::Sim<'static>,
+    /// To the machine of all clients, which no fault touches.
+    jobs: mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>,
+}
+
+impl World {
+    /// Three nodes, ready and fully linked.
+    pub fn new(seed: u64) -> Self {
+        watch_process();
+        let dice = Dice(simulation::host(seed, MemoryDisk::default()).random);
+        let mut sim = turmoil::Builder::new()
+            .rng_seed(seed)
+            .tick_duration(Duration::from_millis(4))
+            .max_message_latency(Duration::from_millis(20))
+            .tcp_capacity(4096)
+            .simulation_duration(Duration::MAX)
+            .build();
+
+        let machines = BTreeMap::from(NODES.map(|name| (name, Rc::<RefCell<Machine>>::default())));
+        for (&name, machine) in &machines {
+            let (machine, dice) = (machine.clone(), dice.clone());
+            sim.host(name, move || {
+                run_node(name, machine.clone(), dice.below(u64::MAX))
+            });
+        }
+
+        let (jobs, mut waiting) = mpsc::unbounded_channel();
+        sim.client("clients", async move {
+            while let Some(job) = waiting.recv().await {
+                tokio::task::spawn_local(job);
+            }
+            Ok(())
+        });
+
+        let mut world = Self {
+            dice,
+            machines,
+            sim,
+            jobs,
+        };
+        world.heal();
+        world
+    }
+
+    /// Lets the disk do so many more operations, and then stops the node where it stands.
+    pub fn cut_power(&mut self, name: &str, operations: u64) {
+        let machine = self.machines[name].clone();
+        if machine.borrow().broker.is_some() {
+            machine.borrow().disk.fail_after(operations);
+            self.pass(Duration::from_millis(20));
+        }
+
+        let mut machine = machine.borrow_mut();
+        machine.disk = machine.disk.crash(self.dice.below(u64::MAX));
+        self.sim.crash(name);
+        (machine.broker, machine.is_off) = (None, true);
+    }
+
+    pub fn power_on(&mut self, name: &str) {
+        if std::mem::take(&mut self.machines[name].borrow_mut().is_off) {
+            self.sim.bounce(name);
+        }
+    }
+
+    pub fn partition(&mut self, one: &str, other: &str) {
+        self.sim.partition(one, other);
+    }
+
+    pub fn isolate(&mut self, name: &str) {
+        for other in NODES.into_iter().filter(|other| *other != name) {
+            self.partition(name, other);
+        }
+    }
+
+    /// Closes the connection between two nodes, which both stay reachable.
+    pub fn break_link(&mut self, one: &str, other: &str) {
+        if let (Some(one), Some(other)) = (self.broker(one), self.broker(other))
+            && let Some(link) = one.cluster().link(other.cluster().node_id())
+        {
+            link.reset();
+        }
+    }
+
+    pub fn repair_network(&mut self) {
+        for (index, one) in NODES.into_iter().enumerate() {
+            self.sim.repair(one, NODES[(index + 1) % NODES.len()]);
+        }
+    }
+
+    /// Ends every fault, and waits until all nodes are ready and linked.
+    pub fn heal(&mut self) {
+        self.repair_network();
+        for name in NODES {
+            self.power_on(name);
+        }
+
+        self.until("the cluster is whole", |world| {
+            NODES
+                .iter()
+                .all(|name| world.peers(name) == NODES.len() - 1)
+        });
+    }
+
+    /// How many others a node takes for up and has a link to.
+    pub fn peers(&self, name: &str) -> usize {
+        self.broker(name).map_or(0, |broker| {
+            let cluster = broker.cluster();
+            let up = cluster.members().into_iter().filter(|member| member.up);
+            let links = up.filter_map(|member| cluster.link(member.id));
+            links.filter(|link| link.is_open()).count()
+        })
+    }
+
+    pub fn broker(&self, name: &str) -> Option<Broker> {
+        self.machines[name].borrow().broker.clone()
+    }
+
+    /// Starts a job on the clients' machine.
+    pub fn spawn<T: 'static>(
+        &self,
+        job: impl Future<Output = T> + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (done, result) = oneshot::channel();
+        let job = job.map(|output| drop(done.send(output)));
+
+        assert!(self.jobs.send(job.boxed_local()).is_ok());
+        result
+    }
+
+    #[track_caller]
+    pub fn finish<T>(&mut self, mut result: oneshot::Receiver<T>) -> T {
+        self.until("a job ends", |_| !result.is_empty());
+        result.try_recv().unwrap()
+    }
+
+    #[track_caller]
+    pub fn run<T: 'static>(
+        &mut self,
+        job: impl Future<Output = std::io::Result<T>> + 'static,
+    ) -> T {
+        self.finish(self.spawn(job)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn until(&mut self, what: &str, condition: impl FnMut(&Self) -> bool) {
+        assert!(self.comes_true(condition), "waited in vain until {what}");
+    }
+
+    pub fn comes_true(&mut self, mut condition: impl FnMut(&Self) -> bool) -> bool {
+        let deadline = self.sim.elapsed() + PATIENCE;
+
+        while !condition(self) {
+            if self.sim.elapsed() >= deadline {
+                return false;
+            }
+            self.step();
+        }
+        true
+    }
+
+    pub fn pass(&mut self, duration: Duration) {
+        let end = self.sim.elapsed() + duration;
+        while self.sim.elapsed() < end {
+            self.step();
+        }
+    }
+
+    fn step(&mut self) {
+        self.sim.step().unwrap();
+        assert!(!HAS_PANICKED.get(), "a node or a client has panicked");
+    }
+}
+
+/// Sends logs to the test's output, and notes panics.
+fn watch_process() {
+    static ONCE: Once = Once::new();
+
+    ONCE.call_once(|| {
+        let logs = tracing_subscriber::fmt().with_test_writer();
+        let _ = logs.without_time().with_ansi(false).try_init();
+
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            report(panic);
+        }));
+    });
+}
+
+async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmoil::Result {
+    let host = simulation::host(seed, machine.borrow().disk.clone());
+    let config = broker::Config {
+        limits: LIMITS,
+        cluster: warren_cluster::Config {
+            name: name.into(),
+            bind: ([0, 0, 0, 0], CLUSTER_PORT).into(),
+            advertise: format!("{name}:{CLUSTER_PORT}"),
+            join: NODES.map(|name| format!("{name}:{CLUSTER_PORT}")).into(),
+            secret: Some(SECRET.clone()),
+            force_boot: false,
+            founding_entries: Vec::new(),
+        },
+        zone: None,
+        default_user: USER.into(),
+        default_password: USER.into(),
+    };
+
+    let directory = Broker::lock_data_dir(&host, "/data".as_ref()).await?;
+    let broker = Broker::start(config, directory, host.clone(), &Registry::new()).await?;
+    broker.cluster().ready().await?;
+
+    let config = Arc::new(amqp::Config {
+        heartbeat: Duration::ZERO,
+        message_size_max: 1 << 20,
+        node_name: name.into(),
+    });
+    let served = broker.clone();
+    let serve = move |admission| amqp::serve(served.clone(), config.clone(), admission);
+    let entrance = Entrance::new(&host, 1000);
+    let address = ([0, 0, 0, 0], AMQP_PORT).into();
+    entrance.listen(address, serve).await?;
+
+    machine.borrow_mut().broker = Some(broker);
+    std::future::pending().await
+}

@@ -1,7 +1,7 @@
 //! Rebuilds logs from the checkpoint and the journal after it.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use super::checkpoint::Checkpoint;
@@ -49,14 +49,14 @@ pub(super) fn rebuild<S: Recover>(
     }
 
     let until = only.map(|(_, until)| until);
-    let mut deleted = Vec::new();
+    let mut deleted = BTreeSet::new();
     let mut replayed = journal::replay(storage, checkpoint.start, until, |log, number, record| {
         if !is_wanted(log) || logs.get(&log).is_some_and(|known| number <= known.through) {
             return Ok(());
         }
         if record.is_empty() {
             logs.remove(&log);
-            deleted.push(log);
+            deleted.insert(log);
             return Ok(());
         }
 
@@ -75,7 +75,14 @@ pub(super) fn rebuild<S: Recover>(
     let ahead = checkpoint.logs.values().map(|snapshot| snapshot.through);
     replayed.last_record = ahead.fold(replayed.last_record, RecordNumber::max);
 
-    for log in deleted.into_iter().filter(|log| !logs.contains_key(log)) {
+    deleted.retain(|log| !logs.contains_key(log));
+    // Replay may have paged a log out before it came to the deletion.
+    for (log, number) in storage.layout.segment_files()? {
+        if deleted.contains(&log) && !checkpoint.names(log, number) {
+            storage.layout.discard(&storage.layout.segment(log, number));
+        }
+    }
+    for log in deleted {
         LogWriter::new(storage, log).delete();
     }
     let recovered = logs

@@ -39,7 +39,10 @@ struct Sent {
 impl Checker {
     pub fn note(&mut self, event: impl Display) {
         let now = turmoil::sim_elapsed().unwrap_or_default();
-        self.trace.push(format!("{now:?} {event}"));
+        let line = format!("{now:?} {event}");
+
+        println!("{line}");
+        self.trace.push(line);
     }
 
     /// Makes the body of a channel's next message.

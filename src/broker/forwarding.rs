@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use warren_cluster::{Frame, Lane, Link, LinkId, NodeId};
+use warren_cluster::{Boot, Frame, Lane, Link, LinkId, NodeId};
 
 use super::{Broker, QueueEntry};
 use crate::message::Batch;
@@ -69,6 +69,13 @@ impl Port {
         match self {
             Self::Local(queue) => queue.send(request, inbox),
             Self::Remote(link) => Envelope::Request(request).send(link),
+        }
+    }
+
+    pub fn peer_boot(&self) -> Option<Boot> {
+        match self {
+            Self::Local(_) => None,
+            Self::Remote(link) => Some(link.peer_boot()),
         }
     }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokio::time::Instant;
+use warren_cluster::Boot;
 
 use super::consuming::Verdict;
 use super::outbox::Outbox;
@@ -20,6 +21,8 @@ pub struct Attachment {
     pub epoch: Epoch,
     /// The way to the queue, or when to stop waiting for one.
     pub port: Result<Port, Instant>,
+    /// The boot of the queue's node that the last link led to.
+    home_boot: Option<Boot>,
     pub outbox: Outbox,
     pub settlement: Settlement,
     /// The call that awaits its answer, and whether it has been sent in this epoch.
@@ -99,10 +102,12 @@ impl Session {
             return;
         }
 
+        let port = self.find_port(queue, None);
         let attachment = Attachment {
             queue: queue.clone(),
             epoch: self.next_epoch(),
-            port: self.find_port(queue, None),
+            home_boot: port.as_ref().ok().and_then(Port::peer_boot),
+            port,
             outbox: Outbox::new(self.publishing.published),
             settlement: Settlement::default(),
             call: None,
@@ -180,8 +185,24 @@ impl Session {
         }
     }
 
+    /// Refuses what is unconfirmed if the queue's node has restarted. The queue may have delivered
+    /// a message and then lost it, and would deliver a resent copy as if it were new.
+    fn note_home_boot(&mut self, id: QueueId, boot: Boot) {
+        let attachment = self.attachments.get_mut(&id);
+        let before = attachment.and_then(|attachment| attachment.home_boot.replace(boot));
+
+        if before.is_some_and(|before| before != boot) {
+            let refused = self.take_stored(id, Sequence::MAX, false);
+            self.client.broker.metrics.refused.inc_by(refused);
+        }
+    }
+
     /// Starts a new epoch on a new way, and tells the queue all that it may have lost.
     fn resume(&mut self, id: QueueId, port: Result<Port, Instant>) {
+        if let Some(boot) = port.as_ref().ok().and_then(Port::peer_boot) {
+            self.note_home_boot(id, boot);
+        }
+
         let epoch = self.next_epoch();
         let Some(attachment) = self.attachments.get_mut(&id) else {
             return;

@@ -135,6 +135,38 @@ fn deliveries_held_over_a_link_break_can_be_acked() {
 }
 
 #[test]
+fn message_that_a_quick_restart_loses_is_not_repeated_unflagged() {
+    let mut world = World::new(4);
+    let (mut publisher, mut consumer) = world.run(async {
+        Client::connect("a")
+            .await?
+            .declare_queue("q", Classic)
+            .await?;
+        let mut publisher = Client::connect("b").await?;
+        let mut consumer = Client::connect("c").await?;
+
+        consumer.consume("q", 0).await?;
+        publish(&mut publisher, "", "q", &["held".into()]).await?;
+        consumer.delivery().await?;
+        Ok((publisher, consumer))
+    });
+
+    // The queue delivers the message, but its journal has no room for it.
+    world.set_free_bytes("a", 0);
+    let publishing = world.spawn(async move {
+        let outcomes = publisher.publish("", "q", &[vec![0; 200_000]]).await;
+        outcomes.unwrap()[0]
+    });
+    let first = world.run(async move { consumer.delivery().await });
+    assert_eq!((first.body.len(), first.is_redelivered), (200_000, false));
+
+    world.set_free_bytes("a", 1 << 30);
+    world.cut_power("a", 0);
+    world.heal();
+    assert!(!world.finish(publishing), "it was sent again and stored");
+}
+
+#[test]
 fn two_queues_of_one_name_merge_their_messages_and_bindings() {
     /// More than a merge moves at a time.
     const COUNT: usize = 300;

@@ -131,6 +131,10 @@ impl World {
         (machine.broker, machine.is_off) = (None, true);
     }
 
+    pub fn set_free_bytes(&self, name: &str, free: u64) {
+        self.machines[name].borrow().disk.set_free_bytes(free);
+    }
+
     pub fn power_on(&mut self, name: &str) {
         if std::mem::take(&mut self.machines[name].borrow_mut().is_off) {
             self.sim.bounce(name);

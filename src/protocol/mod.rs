@@ -2,6 +2,7 @@
 
 pub mod amqp;
 mod listener;
+mod mailbox;
 mod wire;
 
 pub use self::listener::{Admission, Entrance};

@@ -12,7 +12,9 @@ use std::fmt::Debug;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::SystemTime;
 
 use futures_util::future::{BoxFuture, LocalBoxFuture};
@@ -72,6 +74,12 @@ impl Host {
 
         async { result.await.map_err(io::Error::other)? }
     }
+}
+
+/// Wakes once the tasks that are ready on this thread have run, and its sockets have been polled.
+/// Whatever they all produce then makes one batch. Outside a runtime it wakes at once.
+pub fn wake_after_round(waker: &Waker) {
+    let _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(waker));
 }
 
 /// The wall clock, which may jump and may differ between nodes.

@@ -1,24 +1,25 @@
 //! The connection's actor. It owns the socket and the clock, and drives a `Connection`.
 
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Duration;
 
-use actix::{Actor, ActorContext, ActorFuture, Addr, AsyncContext, Context, Handler};
+use actix::{Actor, ActorContext, ActorFuture, AsyncContext, Context, Handler};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use tokio::sync::watch;
 use tokio::time::Instant;
-use warren_cluster::host::Stream;
+use warren_cluster::host::{Stream, wake_after_round};
 
 use super::Config;
 use super::codec::write_heartbeat;
 use super::connection::{Connection, Farewell, Phase};
 use super::exception::Code;
-use crate::broker::{Broker, Inbox, Mailbox, Notice};
+use crate::broker::Broker;
 use crate::log::Timer;
 use crate::protocol::Admission;
+use crate::protocol::mailbox::{Mail, Tray};
 use crate::protocol::wire::Input;
 
 /// How long each step of closing waits for the client, or for a stopping node's last confirms.
@@ -33,13 +34,12 @@ pub fn serve(
     config: Arc<Config>,
     admission: Admission,
 ) -> impl Future<Output = ()> {
-    let mut context = Context::new();
+    let mut context = Context::<ConnectionActor>::new();
     context.set_mailbox_capacity(0);
 
-    let address = context.address();
-    let new_mailbox = move |channel| Arc::new(ChannelMailbox(address.clone(), channel)) as _;
+    let tray = Tray::new(context.address().recipient());
     context.into_future(ConnectionActor {
-        connection: Connection::new(broker, config, admission.peer, Box::new(new_mailbox)),
+        connection: Connection::new(broker, config, admission.peer, tray),
         stream: Some(admission.stream),
         input: Input::default(),
         stop: maybe_done(admission.stop),
@@ -74,26 +74,6 @@ enum Stage {
     Goodbye,
 }
 
-struct Mail(u16, Option<Notice>);
-
-impl actix::Message for Mail {
-    type Result = ();
-}
-
-struct ChannelMailbox(Addr<ConnectionActor>, u16);
-
-impl Inbox for ChannelMailbox {
-    fn notify(&self, notice: Notice) {
-        self.0.do_send(Mail(self.1, Some(notice)));
-    }
-}
-
-impl Mailbox for ChannelMailbox {
-    fn recheck(&self) {
-        self.0.do_send(Mail(self.1, None));
-    }
-}
-
 impl Actor for ConnectionActor {
     type Context = Context<Self>;
 
@@ -105,8 +85,10 @@ impl Actor for ConnectionActor {
 impl Handler<Mail> for ConnectionActor {
     type Result = ();
 
-    fn handle(&mut self, Mail(channel, notice): Mail, _: &mut Self::Context) {
-        self.connection.handle_notice(channel, notice);
+    fn handle(&mut self, Mail(letters): Mail, _: &mut Self::Context) {
+        for (channel, notice) in letters {
+            self.connection.handle_notice(channel, notice);
+        }
     }
 }
 
@@ -209,7 +191,7 @@ impl ConnectionActor {
 
                 if is_full {
                     *may_read = false;
-                    let _ = pin!(tokio::task::yield_now()).poll(task);
+                    wake_after_round(task.waker());
                 }
             }
             Poll::Ready(Err(_)) => {

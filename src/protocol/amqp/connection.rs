@@ -17,7 +17,8 @@ use super::exception::{Code, Exception, Outcome};
 use super::handshake::{Handshake, Step, Terms, write_start};
 use super::incoming::{Arrival, unexpected_content};
 use super::outgoing::Frames;
-use crate::broker::{Broker, Client, Mailbox, Notice, Session};
+use crate::broker::{Broker, Client, Notice, Session};
+use crate::protocol::mailbox::Tray;
 use crate::protocol::wire::Output;
 
 /// Reading stops while this much of what the client sent waits for credit or for its turn.
@@ -56,7 +57,7 @@ pub struct Connection {
     broker: Broker,
     config: Arc<Config>,
     peer: SocketAddr,
-    new_mailbox: Box<dyn Fn(u16) -> Arc<dyn Mailbox>>,
+    tray: Arc<Tray>,
     pub phase: Phase,
     pub terms: Terms,
     pub output: Output,
@@ -83,17 +84,12 @@ struct Slot {
 }
 
 impl Connection {
-    pub fn new(
-        broker: Broker,
-        config: Arc<Config>,
-        peer: SocketAddr,
-        new_mailbox: Box<dyn Fn(u16) -> Arc<dyn Mailbox>>,
-    ) -> Self {
+    pub fn new(broker: Broker, config: Arc<Config>, peer: SocketAddr, tray: Arc<Tray>) -> Self {
         Self {
             broker,
             config,
             peer,
-            new_mailbox,
+            tray,
             phase: Phase::Greeting,
             terms: Terms::default(),
             output: Output::default(),
@@ -268,7 +264,7 @@ impl Connection {
         }
 
         let slot = Slot {
-            channel: Channel::new(client, Session::new(client, (self.new_mailbox)(number))),
+            channel: Channel::new(client, Session::new(client, self.tray.mailbox(number))),
             is_touched: false,
             backlog_size: 0,
             partial_size: 0,

@@ -15,14 +15,16 @@ mod reader;
 mod writer;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::{Poll, Waker};
+use std::task::{Poll, Wake, Waker};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
+use warren_cluster::host::wake_after_round;
 
 pub use self::files::{Boundary, Files};
 pub use self::reader::{Replayed, replay};
@@ -59,9 +61,19 @@ pub enum Urgency {
 #[derive(Default)]
 pub struct Journal {
     state: Mutex<State>,
-    work: Notify,
+    work: Arc<Work>,
     synced: AtomicU64,
     congested: AtomicBool,
+}
+
+/// Tells the writer that there is something to do.
+#[derive(Default)]
+struct Work(Notify);
+
+impl Wake for Work {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
 }
 
 #[derive(Default)]
@@ -97,7 +109,7 @@ impl Journal {
 
         drop(state);
         if must_wake {
-            self.work.notify_one();
+            wake_after_round(&self.work.clone().into());
         }
         RecordNumber(number)
     }
@@ -116,7 +128,7 @@ impl Journal {
         state.awaiting_sync.push((number, waker.clone()));
         if state.urgent < number.0 {
             state.urgent = number.0;
-            self.work.notify_one();
+            self.work.0.notify_one();
         }
         Poll::Pending
     }
@@ -163,7 +175,7 @@ impl Journal {
     /// Makes the writer finish what is pending, and end.
     pub fn close(&self) {
         self.state.lock().closing = true;
-        self.work.notify_one();
+        self.work.0.notify_one();
     }
 
     fn publish_synced(&self, last: RecordNumber, woken: &mut Vec<Waker>) {

@@ -59,13 +59,13 @@ impl Writer {
             match self.take_records(std::mem::take(&mut has_lingered)) {
                 Step::Write => self.write_batch().await?,
                 Step::Linger => {
-                    has_lingered = timeout(LINGER, storage.journal.work.notified())
+                    has_lingered = timeout(LINGER, storage.journal.work.0.notified())
                         .await
                         .is_err();
                 }
                 Step::Sleep => {
                     self.buffer.release_above(0);
-                    storage.journal.work.notified().await;
+                    storage.journal.work.0.notified().await;
                 }
                 Step::End => return Ok(()),
             }

@@ -1,8 +1,8 @@
-//! The workload under random faults. `SEEDS=n` runs more seeds, and `SEED=n` replays one.
+//! The workload under random faults.
 
 use super::client::QueueType;
 use super::workload::{Plan, Workload};
-use super::world::{NODES, World};
+use super::world::{NODES, World, for_each_seed};
 
 const SEEDS: u64 = 6;
 const FAULTS_PER_RUN: usize = 8;
@@ -77,13 +77,7 @@ fn run(seed: u64, queue_type: QueueType) -> Vec<String> {
 
 #[test]
 fn classic_queues_keep_their_promises_under_faults() {
-    let number = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect("a number"));
-    let all = 0..number("SEEDS").unwrap_or(SEEDS);
-
-    for seed in number("SEED").map_or(all, |seed| seed..seed + 1) {
-        let outcome = std::panic::catch_unwind(|| run(seed, QueueType::Classic));
-        assert!(outcome.is_ok(), "failed with SEED={seed}");
-    }
+    for_each_seed(SEEDS, |seed| drop(run(seed, QueueType::Classic)));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What a cluster is left with after one particular fault.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
@@ -7,7 +8,10 @@ use tokio::time::sleep;
 
 use super::client::{Client, QueueType::Classic};
 use super::workload::{Plan, Workload};
-use super::world::{NODES, World};
+use super::world::{NODES, World, for_each_seed};
+
+/// More than a merge moves at a time.
+const COUNT: usize = 300;
 
 /// Cuts `a` off, and waits until both sides have given the other up.
 fn split(world: &mut World) {
@@ -19,6 +23,22 @@ fn split(world: &mut World) {
             members.iter().filter(|member| member.up).count() == up
         })
     });
+}
+
+/// A split cluster in which `a` and `b` each have a queue `q`, with a binding and messages.
+fn world_with_clash(seed: u64) -> World {
+    let mut world = World::new(seed);
+    split(&mut world);
+
+    for side in ["a", "b"] {
+        world.run(async move {
+            let mut client = Client::connect(side).await?;
+            client.declare_queue("q", Classic).await?;
+            client.bind("q", "amq.direct", side).await?;
+            publish(&mut client, "amq.direct", side, &numbered(side, COUNT)).await
+        });
+    }
+    world
 }
 
 async fn publish(
@@ -168,21 +188,8 @@ fn message_that_a_quick_restart_loses_is_not_repeated_unflagged() {
 
 #[test]
 fn two_queues_of_one_name_merge_their_messages_and_bindings() {
-    /// More than a merge moves at a time.
-    const COUNT: usize = 300;
-
     for seed in 0..3 {
-        let mut world = World::new(seed);
-        split(&mut world);
-        for side in ["a", "b"] {
-            world.run(async move {
-                let mut client = Client::connect(side).await?;
-                client.declare_queue("q", Classic).await?;
-                client.bind("q", "amq.direct", side).await?;
-                publish(&mut client, "amq.direct", side, &numbered(side, COUNT)).await
-            });
-        }
-
+        let mut world = world_with_clash(seed);
         world.heal();
         for node in NODES {
             world.run(until_count(node, "q", 2 * COUNT));
@@ -195,6 +202,34 @@ fn two_queues_of_one_name_merge_their_messages_and_bindings() {
             assert_routed(&mut world, "amq.direct", side, "q");
         }
     }
+}
+
+#[test]
+fn power_cut_during_a_merge_loses_nothing() {
+    for_each_seed(6, |seed| {
+        let mut world = world_with_clash(seed);
+        world.heal();
+        world.pass(world.dice.time_below_ms(200));
+        world.cut_power(world.dice.pick(&["a", "b"]), world.dice.below(6));
+        world.heal();
+
+        world.until("one queue is left", |world| {
+            NODES
+                .iter()
+                .all(|node| world.gauge(node, "warren_queues") == 1)
+        });
+        let bodies = world.run(async {
+            let mut client = Client::connect("c").await?;
+            let count = client.declare_queue("q", Classic).await?;
+            drain("c", "q", count as usize).await
+        });
+
+        let sent = [numbered("a", COUNT), numbered("b", COUNT)].concat();
+        assert_eq!(BTreeSet::from_iter(bodies), BTreeSet::from_iter(sent));
+        for side in ["a", "b"] {
+            assert_routed(&mut world, "amq.direct", side, "q");
+        }
+    });
 }
 
 #[test]

@@ -67,6 +67,7 @@ struct Machine {
     disk: MemoryDisk,
     /// Once it takes clients.
     broker: Option<Broker>,
+    registry: Registry,
     is_off: bool,
 }
 
@@ -194,6 +195,14 @@ impl World {
         self.machines[name].borrow().broker.clone()
     }
 
+    pub fn gauge(&self, node: &str, name: &str) -> i64 {
+        self.broker(node).unwrap().refresh_metrics();
+
+        let families = self.machines[node].borrow().registry.gather();
+        let family = families.iter().find(|family| family.name() == name);
+        family.unwrap().get_metric()[0].get_gauge().get_value() as i64
+    }
+
     /// Starts a job on the clients' machine.
     pub fn spawn<T: 'static>(
         &self,
@@ -250,6 +259,17 @@ impl World {
     }
 }
 
+/// Runs a test with `quick` seeds, or as many as `SEEDS` says, or only with `SEED`.
+pub fn for_each_seed(quick: u64, test: fn(u64)) {
+    let number = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect("a number"));
+    let all = 0..number("SEEDS").unwrap_or(quick);
+
+    for seed in number("SEED").map_or(all, |seed| seed..seed + 1) {
+        let outcome = std::panic::catch_unwind(|| test(seed));
+        assert!(outcome.is_ok(), "failed with SEED={seed}");
+    }
+}
+
 /// Sends logs to the test's output, and notes panics.
 fn watch_process() {
     static ONCE: Once = Once::new();
@@ -285,7 +305,8 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
     };
 
     let directory = Broker::lock_data_dir(&host, "/data".as_ref()).await?;
-    let broker = Broker::start(config, directory, host.clone(), &Registry::new()).await?;
+    let registry = Registry::new();
+    let broker = Broker::start(config, directory, host.clone(), &registry).await?;
     broker.cluster().ready().await?;
 
     let config = Arc::new(amqp::Config {
@@ -299,6 +320,7 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
     let address = ([0, 0, 0, 0], AMQP_PORT).into();
     entrance.listen(address, serve).await?;
 
+    machine.borrow_mut().registry = registry;
     machine.borrow_mut().broker = Some(broker);
     std::future::pending().await
 }

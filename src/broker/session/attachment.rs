@@ -1,5 +1,6 @@
 //! A session's dealings with one queue, which outlast a broken link.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,6 +17,10 @@ use crate::queue::{
 };
 use crate::storage::Position;
 
+/// How many runs of forwarded acks are kept to be sent again. If a broken link swallows more,
+/// the oldest come back as redeliveries.
+const SENT_REMOVALS_MAX: usize = 1024;
+
 pub struct Attachment {
     pub queue: Arc<QueueEntry>,
     pub epoch: Epoch,
@@ -25,6 +30,8 @@ pub struct Attachment {
     home_boot: Option<Boot>,
     pub outbox: Outbox,
     pub settlement: Settlement,
+    /// The latest acks that went into a link. A queue ignores those that it has already had.
+    sent_removals: VecDeque<Range<Position>>,
     /// The call that awaits its answer, and whether it has been sent in this epoch.
     pub call: Option<(Call, bool)>,
     /// The outbox's sizes, as the session's totals count them: in all, and unsent.
@@ -54,6 +61,7 @@ impl Attachment {
         if std::mem::replace(&mut self.settlement.incarnation, incarnation) != incarnation {
             self.settlement.removed.clear();
             self.settlement.requeued.clear();
+            self.sent_removals.clear();
         }
     }
 
@@ -79,7 +87,23 @@ impl Attachment {
         }
     }
 
+    fn remember_removals(&mut self) {
+        for positions in &self.settlement.removed {
+            match self.sent_removals.back_mut() {
+                Some(last) if last.end == positions.start => last.end = positions.end,
+                _ => self.sent_removals.push_back(positions.clone()),
+            }
+            if self.sent_removals.len() > SENT_REMOVALS_MAX {
+                self.sent_removals.pop_front();
+            }
+        }
+    }
+
     fn take_settlement(&mut self) -> Option<Settlement> {
+        if let Ok(Port::Remote(_)) = self.port {
+            self.remember_removals();
+        }
+
         let Settlement {
             incarnation,
             removed,
@@ -110,6 +134,7 @@ impl Session {
             port,
             outbox: Outbox::new(self.publishing.published),
             settlement: Settlement::default(),
+            sent_removals: VecDeque::new(),
             call: None,
             counted: (0, 0),
             is_touched: false,
@@ -211,6 +236,8 @@ impl Session {
         (attachment.epoch, attachment.port) = (epoch, port);
         attachment.outbox.rewind();
         attachment.settlement.grants.clear();
+        let in_doubt = attachment.sent_removals.drain(..);
+        attachment.settlement.removed.insert_many(0, in_doubt);
         if attachment.port.is_err() {
             return;
         }

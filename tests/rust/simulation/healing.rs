@@ -100,22 +100,24 @@ fn assert_routed(
 
 #[test]
 fn short_link_breaks_lose_repeat_and_nack_nothing() {
-    let mut world = World::new(1);
-    let plan = Plan {
-        queue_type: Classic,
-        requeues: false,
-    };
-    let workload = Workload::start(&mut world, plan);
+    for_each_seed(4, |seed| {
+        let mut world = World::new(seed);
+        let plan = Plan {
+            queue_type: Classic,
+            requeues: false,
+        };
+        let workload = Workload::start(&mut world, plan);
 
-    for index in 0..12 {
-        world.pass(world.dice.time_below_ms(500));
-        world.break_link(NODES[index % 3], NODES[(index + 1) % 3]);
-    }
-    world.heal();
-    workload.finish(&mut world);
+        for index in 0..12 {
+            world.pass(world.dice.time_below_ms(500));
+            world.break_link(NODES[index % 3], NODES[(index + 1) % 3]);
+        }
+        world.heal();
+        workload.finish(&mut world);
 
-    let totals = workload.checker.borrow().totals;
-    assert_eq!((totals.nacked, totals.repeated, totals.errors), (0, 0, 0));
+        let totals = workload.checker.borrow().totals;
+        assert_eq!((totals.nacked, totals.repeated, totals.errors), (0, 0, 0));
+    });
 }
 
 #[test]

@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout_at;
 
 use super::session::{Event, Reply, Session};
-use super::{Client, Error, Mailbox, QueueEntry};
+use super::{Client, Error, Mailbox, QueueEntry, Socket};
 use crate::queue::{Call, Inbox, Notice};
 
 pub struct Agent {
@@ -41,7 +41,7 @@ impl Agent {
 
     pub async fn next_event(&mut self) -> Event {
         loop {
-            self.session.flush(true);
+            self.session.flush(Socket::KeepsUp);
             if let Some(event) = self.session.next_event() {
                 return event;
             }

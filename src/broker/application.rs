@@ -77,11 +77,16 @@ impl Application for Broker {
     fn event(&self, event: Event) {
         match event {
             Event::LinkUp(link) => self.read_alarm(link.peer()),
-            Event::LinkDown(link) => self.interrupt_visitors(&link),
+            Event::LinkDown(link) => {
+                self.forwarding.note_link(&link);
+                self.interrupt_visitors(&link);
+            }
             Event::NodeUp(node, _) => self.read_alarm(node),
             Event::NodeDown(node) | Event::NodeForgotten(node) => {
                 self.forwarding.set_alarm(node, false);
-                self.homes.for_each(|queue| queue.node_is_down(node));
+                if !self.forwarding.may_be_paused(node) {
+                    self.homes.for_each(|queue| queue.node_is_down(node));
+                }
             }
             Event::FactsChanged(node) => return self.read_alarm(node),
         }

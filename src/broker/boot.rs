@@ -113,6 +113,7 @@ impl Broker {
             host: host.clone(),
             storage: storage.clone(),
             metrics: queue::Metrics::new(registry)?,
+            is_stopping: false.into(),
         };
         let broker = Self(Arc::new(Shared {
             host,

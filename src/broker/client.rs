@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
 use super::catalog::{ClientId, VhostId};
+use super::session::Permits;
 use super::{Broker, Conditions, Error, QueueEntry, Resource};
 use crate::queue::QueueId;
 
@@ -21,6 +22,7 @@ pub struct Connected {
     vhost_name: Arc<str>,
     /// Over all its channels. They share one allowance of bytes on their way to the socket.
     pub(super) consumers: AtomicUsize,
+    pub(super) permits: Permits,
     pub(super) exclusive_queues: Mutex<BTreeSet<QueueId>>,
 }
 
@@ -42,6 +44,7 @@ impl Client {
             vhost,
             vhost_name,
             consumers: AtomicUsize::new(0),
+            permits: Permits::default(),
             exclusive_queues: Mutex::default(),
         }))
     }
@@ -62,6 +65,10 @@ impl Client {
             }
             Some(queue) => Ok(queue.clone()),
         }
+    }
+
+    pub fn consumer_count(&self) -> usize {
+        self.consumers.load(Ordering::Relaxed)
     }
 
     /// Deletes the client's exclusive queues.

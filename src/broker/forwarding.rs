@@ -8,11 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+use tokio::time::Instant;
 use warren_cluster::{Boot, Frame, Lane, Link, LinkId, NodeId};
 
 use super::{Broker, QueueEntry};
 use crate::message::Batch;
-use crate::queue::{Action, ChannelId, Epoch, Inbox, News, Notice, Queue, QueueId, Request};
+use crate::queue::{
+    Action, ChannelId, Epoch, Inbox, News, Notice, Queue, QueueId, REATTACH_TIME, Request,
+};
 use crate::storage;
 
 /// Where a session's mail goes. Its owner hands it on to the session.
@@ -30,7 +33,7 @@ pub enum Port {
 
 pub enum Reach {
     Open(Port),
-    /// Its node is up, but there is no link to it just now.
+    /// Its node is up or may only be paused, but there is no link to it just now.
     Interrupted,
     Down,
 }
@@ -98,6 +101,8 @@ pub struct Forwarding {
     /// The sessions that depend on a peer or wait for an alarm, by their channel's counter.
     mailboxes: RwLock<BTreeMap<u64, Arc<dyn Mailbox>>>,
     visitors: Mutex<BTreeMap<LinkId, Visitors>>,
+    /// Nodes that fell silent and may only be paused, with the time until which they get the doubt.
+    silent: Mutex<BTreeMap<NodeId, Instant>>,
     alarms: RwLock<BTreeSet<NodeId>>,
     has_alarms: AtomicBool,
 }
@@ -124,6 +129,21 @@ impl Forwarding {
             .read()
             .values()
             .for_each(|mailbox| mailbox.recheck());
+    }
+
+    pub fn note_link(&self, link: &Link) {
+        let mut silent = self.silent.lock();
+        match link.fell_silent() {
+            true => silent.insert(link.peer(), Instant::now() + REATTACH_TIME),
+            false => silent.remove(&link.peer()),
+        };
+    }
+
+    pub fn may_be_paused(&self, node: NodeId) -> bool {
+        self.silent
+            .lock()
+            .get(&node)
+            .is_some_and(|until| Instant::now() < *until)
     }
 
     pub fn has_alarm(&self, node: NodeId) -> bool {
@@ -158,7 +178,9 @@ impl Broker {
 
         match self.cluster.link(home).filter(Link::is_open) {
             Some(link) => Reach::Open(Port::Remote(link)),
-            None if self.cluster.is_up(home) => Reach::Interrupted,
+            None if self.cluster.is_up(home) || self.forwarding.may_be_paused(home) => {
+                Reach::Interrupted
+            }
             None => Reach::Down,
         }
     }

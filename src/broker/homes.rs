@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
@@ -101,6 +102,10 @@ impl Homes {
         if let Some(queue) = self.queues.write().remove(&id) {
             drop(queue.delete(Conditions::default()));
         }
+    }
+
+    pub fn prepare_to_stop(&self) {
+        self.context.is_stopping.store(true, Ordering::SeqCst);
     }
 
     pub async fn stop(&self) {

@@ -10,7 +10,7 @@ use super::agent::Agent;
 use super::catalog::{BindingRecord, Destination};
 use super::session::{Content, Event, Reply, Subscription, Verdict};
 use super::topology::Operation;
-use super::{Broker, Client, Conditions, QueueEntry};
+use super::{Broker, Client, Conditions, QueueEntry, Socket};
 use crate::message::Properties;
 use crate::queue::{Call, QueueId};
 
@@ -66,7 +66,7 @@ impl Broker {
         };
         move_messages(&mut agent, loser, winner, counts.ready).await?;
 
-        agent.session.flush(true);
+        agent.session.flush(Socket::KeepsUp);
         self.delete_here(loser.id, Conditions::default())
             .await
             .ok()

@@ -36,7 +36,7 @@ pub use self::forwarding::Mailbox;
 use self::homes::Homes;
 use self::metrics::Metrics;
 pub use self::session::{
-    Confirm, Content, Deliveries, DeliveryTag, Event, Reply, Session, Subscription, Verdict,
+    Confirm, Content, Deliveries, DeliveryTag, Event, Reply, Session, Socket, Subscription, Verdict,
 };
 pub use self::topology::{BindingEnds, ExchangeDeclaration, QueueDeclaration, Target};
 use crate::queue::{ChannelId, QueueId};
@@ -118,6 +118,11 @@ impl Broker {
     /// Resolves, with the cause, when nothing more can be stored and the node must stop.
     pub async fn failure(&self) -> String {
         self.storage.failure().await
+    }
+
+    /// Call this before sending clients away.
+    pub fn prepare_to_stop(&self) {
+        self.homes.prepare_to_stop();
     }
 
     /// Leaves the cluster and syncs everything. Clients should be gone by now.

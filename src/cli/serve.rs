@@ -116,6 +116,7 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
 
     info!("stopping");
     let stopping = async {
+        broker.prepare_to_stop();
         entrance.close().await;
         broker.stop().await;
     };

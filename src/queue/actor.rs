@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{self, Poll};
 
 use actix::dev::channel;
@@ -28,6 +29,8 @@ pub struct QueueContext {
     pub host: Host,
     pub storage: Storage,
     pub metrics: Metrics,
+    /// Consumers that the node itself sends away must not make a queue delete itself.
+    pub is_stopping: AtomicBool,
 }
 
 pub struct Setup {
@@ -279,6 +282,7 @@ impl QueueActor {
     fn delete_if_abandoned(&mut self) {
         let is_abandoned = |_: &mut _| {
             self.sealed_for.is_none()
+                && !self.context.is_stopping.load(Ordering::SeqCst)
                 && matches!(&self.phase, Phase::Serving(serving) if serving.1.is_abandoned())
         };
 

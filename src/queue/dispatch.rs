@@ -15,6 +15,10 @@ use crate::storage::{MessageStore, Position, Ranges};
 /// alternates message by message, and a long one still moves in batches.
 const TURNS_PER_SHARE: u64 = 16;
 
+/// How far a message may overdraw byte credit. A larger one needs a permit, of which a connection
+/// has few, so that many consumers can't pull many large messages into memory at once.
+const OVERDRAFT_MAX: usize = 4 << 10;
+
 type ConsumerKey = (ChannelId, ConsumerId);
 
 /// News for a channel, with the batches that belong to it.
@@ -35,6 +39,7 @@ pub struct Dispatcher {
     dormant: Vec<ConsumerKey>,
     /// Metered consumers that may be holding credit.
     borrowers: Vec<ConsumerKey>,
+    permit_holders: Vec<ConsumerKey>,
     fetchers: VecDeque<ChannelId>,
 }
 
@@ -44,8 +49,17 @@ struct Consumer {
     is_metered: bool,
     has_turn: bool,
     is_waiting: bool,
+    permit: Permit,
     /// Where this pass's deliveries to it are collected.
     outgoing: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Permit {
+    None,
+    Wanted,
+    Held,
+    Used,
 }
 
 impl Consumer {
@@ -67,6 +81,7 @@ impl Dispatcher {
             turns: VecDeque::new(),
             dormant: Vec::new(),
             borrowers: Vec::new(),
+            permit_holders: Vec::new(),
             fetchers: VecDeque::new(),
         }
     }
@@ -133,6 +148,7 @@ impl Dispatcher {
             is_metered,
             has_turn: false,
             is_waiting: false,
+            permit: Permit::None,
             outgoing: None,
         };
         self.consumers.insert(key, consumer);
@@ -141,26 +157,29 @@ impl Dispatcher {
     }
 
     pub fn cancel(&mut self, key: ConsumerKey) {
-        let Some(consumer) = self.consumers.remove(&key) else {
-            return;
-        };
+        self.consumers.remove(&key);
 
-        if consumer.has_turn {
-            self.turns.retain(|other| *other != key);
-        }
-        if consumer.is_metered {
-            self.dormant.retain(|other| *other != key);
-            self.borrowers.retain(|other| *other != key);
+        // The lists pass over consumers that are gone, so they need cleaning only now and then.
+        if self.turns.len().max(self.dormant.len()) > 2 * self.consumers.len() {
+            self.drop_cancelled();
         }
     }
 
     /// Ends a channel's consumers and fetches. It keeps what it holds.
     pub fn cancel_all(&mut self, channel: ChannelId) {
         let all = (channel, ConsumerId(0))..=(channel, ConsumerId(u64::MAX));
-        while let Some((&key, _)) = self.consumers.range(all.clone()).next() {
-            self.cancel(key);
+        if self.consumers.extract_if(all, |_, _| true).count() > 0 {
+            self.drop_cancelled();
         }
         self.fetchers.retain(|other| *other != channel);
+    }
+
+    fn drop_cancelled(&mut self) {
+        let is_there = |key: &ConsumerKey| self.consumers.contains_key(key);
+        self.turns.retain(is_there);
+        self.dormant.retain(is_there);
+        self.borrowers.retain(is_there);
+        self.permit_holders.retain(is_there);
     }
 
     pub fn meter(&mut self, key: ConsumerKey) {
@@ -169,6 +188,14 @@ impl Dispatcher {
         {
             consumer.credit.messages = 0;
             self.dormant.push(key);
+        }
+    }
+
+    /// Takes effect with the grant that it comes with.
+    pub fn permit(&mut self, key: ConsumerKey) {
+        if let Some(consumer) = self.consumers.get_mut(&key) {
+            consumer.permit = Permit::Held;
+            self.permit_holders.push(key);
         }
     }
 
@@ -233,8 +260,8 @@ impl Dispatcher {
     /// Hands out ready messages before `limit`, as far as credit and bodies in memory go.
     pub fn dispatch(&mut self, store: &mut MessageStore, limit: Position, out: &mut Vec<Outgoing>) {
         while let Some(&channel) = self.fetchers.front() {
-            let (delivery, batches) = match self.take(store, limit, channel, 1, usize::MAX) {
-                Some((delivery, batch)) => (Some(delivery), [batch].into()),
+            let (delivery, batches) = match self.peek(store, limit, 1, usize::MAX) {
+                Some(batch) => (Some(self.hold(channel, 1)), [batch].into()),
                 None if self.ready.is_empty() => (None, SmallVec::new()),
                 None => return,
             };
@@ -255,81 +282,142 @@ impl Dispatcher {
         }
 
         self.account_for_metered(out);
+        self.return_permits(out);
     }
 
     fn take_turns(&mut self, store: &mut MessageStore, limit: Position, out: &mut Vec<Outgoing>) {
         while !self.ready.is_empty()
             && let Some(&key) = self.turns.front()
-            && let Some(consumer) = self.consumers.get_mut(&key)
         {
-            if !consumer.has_credit() {
-                consumer.has_turn = false;
-                self.turns.pop_front();
+            let Some(consumer) = self.consumers.get(&key).filter(|one| one.has_credit()) else {
+                self.end_turns(key);
                 continue;
-            }
+            };
 
             let share = match self.turns.len() as u64 {
                 1 => u64::MAX,
                 rivals => (self.ready.count() / (rivals * TURNS_PER_SHARE)).max(1),
             };
-            let Credit { messages, bytes } = consumer.credit;
-            let taken = self.take(store, limit, key.0, messages.min(share), bytes as usize);
-            let (Some((delivery, batch)), Some(consumer)) = (taken, self.consumers.get_mut(&key))
-            else {
+            let (count_max, size_max) = (
+                consumer.credit.messages.min(share),
+                consumer.credit.bytes as usize,
+            );
+            let has_permit = consumer.permit == Permit::Held;
+            let Some(mut batch) = self.peek(store, limit, count_max, size_max) else {
                 return;
             };
 
-            consumer.credit.messages -= batch.count();
-            consumer.credit.bytes -= batch.size() as i64;
-            let index = *consumer.outgoing.get_or_insert_with(|| {
-                out.push((
-                    key.0,
-                    News::Deliver(key.1, SmallVec::new()),
-                    SmallVec::new(),
-                ));
-                out.len() - 1
-            });
-            if let (_, News::Deliver(_, deliveries), batches) = &mut out[index] {
-                deliveries.push(delivery);
-                batches.push(batch);
+            let mut is_overdrawn = batch.size() > size_max + OVERDRAFT_MAX;
+            if is_overdrawn && !has_permit {
+                (batch, is_overdrawn) = (batch.slice(0..batch.count() - 1), false);
             }
-            self.turns.rotate_left(1);
+            if batch.count() > 0 {
+                self.deliver(key, batch, is_overdrawn, out);
+                self.turns.rotate_left(1);
+            } else if let Some(consumer) = self.end_turns(key)
+                && consumer.permit == Permit::None
+            {
+                consumer.permit = Permit::Wanted;
+                out.push((key.0, News::PermitWanted(key.1), SmallVec::new()));
+            }
         }
     }
 
-    fn take(
+    /// Takes the consumer whose turn it is out of the round, until its next grant.
+    fn end_turns(&mut self, key: ConsumerKey) -> Option<&mut Consumer> {
+        self.turns.pop_front();
+        let consumer = self.consumers.get_mut(&key)?;
+        consumer.has_turn = false;
+        Some(consumer)
+    }
+
+    fn deliver(
         &mut self,
+        key: ConsumerKey,
+        batch: Batch,
+        uses_permit: bool,
+        out: &mut Vec<Outgoing>,
+    ) {
+        let delivery = self.hold(key.0, batch.count());
+        let Some(consumer) = self.consumers.get_mut(&key) else {
+            return;
+        };
+
+        consumer.credit.messages -= batch.count();
+        consumer.credit.bytes -= batch.size() as i64;
+        if uses_permit {
+            consumer.permit = Permit::Used;
+        }
+
+        let index = *consumer.outgoing.get_or_insert_with(|| {
+            out.push((
+                key.0,
+                News::Deliver(key.1, SmallVec::new()),
+                SmallVec::new(),
+            ));
+            out.len() - 1
+        });
+        if let (_, News::Deliver(_, deliveries), batches) = &mut out[index] {
+            deliveries.push(delivery);
+            batches.push(batch);
+        }
+    }
+
+    /// The first ready messages, if they may go and their bodies are in memory.
+    fn peek(
+        &self,
         store: &mut MessageStore,
         limit: Position,
-        channel: ChannelId,
         count_max: u64,
         size_max: usize,
-    ) -> Option<(Delivery, Batch)> {
+    ) -> Option<Batch> {
         let Range { start, end } = self.ready.first()?;
-        let is_redelivered = start < self.delivered_end;
-        let end = end.min(if is_redelivered {
+        let bound = if start < self.delivered_end {
             self.delivered_end
         } else {
             limit
-        });
-        if start >= end {
-            return None;
-        }
-
-        let batch = store.read(start..end.min(start.saturating_add(count_max)), size_max)?;
-        let positions = start..start + batch.count();
-        self.delivered_end = self.delivered_end.max(positions.end);
-        self.delivered += batch.count();
-        self.unsettled += batch.count();
-        self.ready.remove(positions.clone());
-        self.held.entry(channel).or_default().insert(positions);
-
-        let delivery = Delivery {
-            incarnation: self.incarnation,
-            first: start,
-            is_redelivered,
         };
-        Some((delivery, batch))
+        let positions = start..end.min(bound).min(start.saturating_add(count_max));
+
+        (!positions.is_empty()).then(|| store.read(positions, size_max))?
+    }
+
+    /// Gives the first ready messages to a channel.
+    fn hold(&mut self, channel: ChannelId, count: u64) -> Delivery {
+        let first = self.ready.first().map_or(0, |range| range.start);
+        let is_redelivered = first < self.delivered_end;
+
+        self.delivered_end = self.delivered_end.max(first + count);
+        self.delivered += count;
+        self.unsettled += count;
+        self.ready.remove(first..first + count);
+        self.held
+            .entry(channel)
+            .or_default()
+            .insert(first..first + count);
+
+        Delivery {
+            incarnation: self.incarnation,
+            first,
+            is_redelivered,
+        }
+    }
+
+    /// A permit goes back once it is used, or has no use.
+    fn return_permits(&mut self, out: &mut Vec<Outgoing>) {
+        self.permit_holders.retain(|key| {
+            let Some(consumer) = self.consumers.get_mut(key) else {
+                return false;
+            };
+            let is_kept =
+                consumer.permit == Permit::Held && consumer.has_turn && !self.ready.is_empty();
+
+            if !is_kept {
+                consumer.permit = Permit::None;
+                out.push((key.0, News::PermitReturned(key.1), SmallVec::new()));
+            }
+            is_kept
+        });
     }
 
     /// Shared credit must not lie idle here, and must be asked for when there is a use for it.

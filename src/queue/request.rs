@@ -84,7 +84,7 @@ pub enum Call {
     Count,
 }
 
-/// How much more a consumer may be sent. One message may overdraw the bytes.
+/// How much more a consumer may be sent. Only a small message may overdraw the bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credit {
     pub messages: u64,
@@ -95,6 +95,8 @@ pub struct Credit {
 pub struct Grant {
     pub consumer: ConsumerId,
     pub credit: Credit,
+    /// Lets it be sent one message of any size. The queue always returns it.
+    pub is_permit: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -125,6 +127,9 @@ pub enum News {
     Waiting(ConsumerId),
     /// A metered consumer's credit, which it had no use for.
     Unused(ConsumerId, u64),
+    /// The next message is too large for the consumer's credit.
+    PermitWanted(ConsumerId),
+    PermitReturned(ConsumerId),
     /// A consumer could not be carried on.
     Cancelled(ConsumerId),
     Answer(Answer),

@@ -131,7 +131,9 @@ impl Server {
             Some(known) if known == epoch => {}
             None if !request.needs_reply() => return,
             _ => {
+                // A channel that resumes then reclaims what it still holds.
                 self.dispatcher.cancel_all(channel);
+                self.dispatcher.requeue_all(channel);
                 self.interrupted.remove(&channel);
                 self.strays.remove(&channel);
                 self.attachments
@@ -162,7 +164,6 @@ impl Server {
                 held,
                 consumers,
             } => {
-                self.dispatcher.requeue_all(channel);
                 if incarnation == self.dispatcher.incarnation() {
                     held.into_iter()
                         .for_each(|range| self.dispatcher.reclaim(channel, range));
@@ -402,6 +403,9 @@ impl Server {
         }
 
         for grant in settlement.grants {
+            if grant.is_permit {
+                self.dispatcher.permit((channel, grant.consumer));
+            }
             self.dispatcher
                 .grant((channel, grant.consumer), grant.credit);
         }

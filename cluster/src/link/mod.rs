@@ -52,6 +52,7 @@ struct Shared {
     open: AtomicBool,
     /// A datagram has come from the peer since the link last asked.
     heard: AtomicBool,
+    fell_silent: AtomicBool,
     outbox: Mutex<Outbox>,
     /// Set once the link's task has ended and `LinkDown` has been told.
     ended: SetOnce<()>,
@@ -73,6 +74,7 @@ impl Link {
             peer_boot,
             open: AtomicBool::new(true),
             heard: AtomicBool::new(false),
+            fell_silent: AtomicBool::new(false),
             outbox: Mutex::default(),
             ended: SetOnce::new(),
         }))
@@ -92,6 +94,15 @@ impl Link {
 
     pub fn is_open(&self) -> bool {
         self.0.open.load(Ordering::Acquire)
+    }
+
+    /// Whether it closed because nothing was heard. The peer may then only be paused or cut off.
+    pub fn fell_silent(&self) -> bool {
+        self.0.fell_silent.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn mark_silent(&self) {
+        self.0.fell_silent.store(true, Ordering::Release);
     }
 
     /// Queues a frame, or drops it if the link is closed. Callers bound the queue by their credit.

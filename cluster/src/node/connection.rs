@@ -203,6 +203,7 @@ impl LinkTask<'_> {
         if self.beats_without_life >= BEATS_UNTIL_FROZEN
             || self.beats_without_packets >= BEATS_UNTIL_STUCK
         {
+            self.link.mark_silent();
             let reason = "the peer has gone silent";
             return Err(io::Error::new(io::ErrorKind::TimedOut, reason));
         }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use warren_cluster::Boot;
@@ -21,6 +22,10 @@ use crate::storage::Position;
 /// the oldest come back as redeliveries.
 const SENT_REMOVALS_MAX: usize = 1024;
 
+/// A session with more attachments than this lets go of those that it has stopped using.
+const ATTACHMENTS_KEPT: usize = 16;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
 pub struct Attachment {
     pub queue: Arc<QueueEntry>,
     pub epoch: Epoch,
@@ -37,6 +42,8 @@ pub struct Attachment {
     /// The outbox's sizes, as the session's totals count them: in all, and unsent.
     counted: (usize, usize),
     is_touched: bool,
+    /// Whether it has had anything to send since the last sweep.
+    was_used: bool,
 }
 
 /// Why an attachment ends.
@@ -138,8 +145,33 @@ impl Session {
             call: None,
             counted: (0, 0),
             is_touched: false,
+            was_used: true,
         };
         self.attachments.insert(queue.id, attachment.into());
+
+        if self.attachments.len() > ATTACHMENTS_KEPT {
+            self.sweep_at
+                .get_or_insert_with(|| Instant::now() + SWEEP_INTERVAL);
+        }
+    }
+
+    fn sweep(&mut self) {
+        self.forget_route();
+        let in_use = self.queues_in_use();
+
+        let is_idle = |id: &QueueId, attachment: &mut Box<Attachment>| {
+            !std::mem::take(&mut attachment.was_used)
+                && !attachment.is_touched
+                && attachment.outbox.size() == 0
+                && attachment.call.is_none()
+                && !in_use.contains(id)
+        };
+        let idle: Vec<_> = self.attachments.extract_if(.., is_idle).collect();
+        idle.iter()
+            .for_each(|(_, attachment)| self.detach(attachment));
+
+        let is_crowded = self.attachments.len() > ATTACHMENTS_KEPT + in_use.len();
+        self.sweep_at = is_crowded.then(|| Instant::now() + SWEEP_INTERVAL);
     }
 
     fn next_epoch(&mut self) -> Epoch {
@@ -169,14 +201,20 @@ impl Session {
     pub fn recheck(&mut self) {
         self.settle_acked();
         self.deadline = None;
+        if self.sweep_at.is_some_and(|at| at <= Instant::now()) {
+            self.sweep();
+        }
 
         let all: Vec<_> = self.attachments.keys().copied().collect();
         for id in all {
             let Some(attachment) = self.attachments.get_mut(&id) else {
                 continue;
             };
-            attachment.touch(&mut self.touched);
-            if attachment.port.as_ref().is_ok_and(Port::is_open) {
+            let is_open = attachment.port.as_ref().is_ok_and(Port::is_open);
+            if !is_open || self.blocked.contains(&id) {
+                attachment.touch(&mut self.touched);
+            }
+            if is_open {
                 continue;
             }
 
@@ -284,7 +322,7 @@ impl Session {
         let Some(attachment) = self.attachments.get_mut(&id) else {
             return;
         };
-        attachment.is_touched = false;
+        (attachment.is_touched, attachment.was_used) = (false, true);
 
         let is_blocked = attachment.outbox.unsent_size() > 0
             && forwarding.has_alarm(attachment.queue.record.home);

@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn message_waits_for_all_its_queues_and_one_refusal_decides() {
         let mut confirms = Confirms::default();
-        (0..3).for_each(|_| drop(confirms.track(2)));
+        assert_eq!([2, 2, 2].map(|queues| confirms.track(queues)), [1, 2, 3]);
 
         confirms.answer(1..4, true);
         assert_eq!(drain(&mut confirms), []);

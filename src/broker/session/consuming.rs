@@ -1,10 +1,12 @@
 //! A session's consumers, fetches and settlements.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::credit::{Consumers, Subscription};
+use super::permit::Permit;
 use super::unsettled::{Held, Unsettled};
 use super::{Event, Session};
 use crate::broker::{Error, QueueEntry};
@@ -40,13 +42,32 @@ pub struct Consuming {
     ackable_end: u64,
     /// Deliveries that settle themselves, once the socket has taken them.
     unwritten: Vec<Held>,
-    pub fetch_is_auto_settled: bool,
+    pub fetch: Option<Fetch>,
+}
+
+pub struct Fetch {
+    queue: Arc<QueueEntry>,
+    pub is_auto_settled: bool,
+    /// The queue is asked once there is one.
+    permit: Option<Permit>,
+}
+
+/// How the client's socket is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Socket {
+    KeepsUp,
+    Behind,
+    /// What is delivered from now on may never reach the client.
+    Closing,
 }
 
 impl Session {
     /// Replies `Done` before the first delivery.
     pub fn subscribe(&mut self, queue: &Arc<QueueEntry>, subscription: Subscription) -> ConsumerId {
-        let id = self.consuming.consumers.add(queue.id, subscription);
+        let id = self
+            .consuming
+            .consumers
+            .add(queue.id, subscription, self.client.consumer_count());
         self.client.consumers.fetch_add(1, Ordering::Relaxed);
 
         if let Some(call) = self.consuming.consumers.subscribe(id) {
@@ -63,8 +84,20 @@ impl Session {
 
     /// Replies `Fetched`.
     pub fn fetch(&mut self, queue: &Arc<QueueEntry>, is_auto_settled: bool) {
-        self.consuming.fetch_is_auto_settled = is_auto_settled;
-        self.call(queue, Call::Fetch);
+        self.consuming.fetch = Some(Fetch {
+            queue: queue.clone(),
+            is_auto_settled,
+            permit: None,
+        });
+    }
+
+    /// Whether it needs another `flush` when the connection's other sessions have had answers.
+    pub fn is_short_of_permits(&self) -> bool {
+        let Consuming {
+            consumers, fetch, ..
+        } = &self.consuming;
+        consumers.is_short_of_permits()
+            || fetch.as_ref().is_some_and(|fetch| fetch.permit.is_none())
     }
 
     /// Limits what all the consumers hold together, 0 for no limit. Replies `Done`.
@@ -143,8 +176,18 @@ impl Session {
     }
 
     /// Ends the turn's settling, and returns credit.
-    pub(super) fn finish_consuming(&mut self, has_room: bool) {
+    pub(super) fn finish_consuming(&mut self, socket: Socket) {
         self.settle_acked();
+        let has_room = socket == Socket::KeepsUp;
+
+        if socket != Socket::Behind
+            && let Some(fetch @ Fetch { permit: None, .. }) = &mut self.consuming.fetch
+            && let Some(permit) = self.client.permits.take()
+        {
+            fetch.permit = Some(permit);
+            let queue = fetch.queue.clone();
+            self.call(&queue, Call::Fetch);
+        }
 
         if has_room {
             while let Some(held) = self.consuming.unwritten.pop() {
@@ -152,15 +195,17 @@ impl Session {
             }
         }
 
-        let rivals = self.client.consumers.load(Ordering::Relaxed);
-        self.consuming
-            .consumers
-            .grant(has_room, rivals, |queue, grant| {
-                if let Some(attachment) = self.attachments.get_mut(&queue) {
-                    attachment.settlement.grants.push(grant);
-                    attachment.touch(&mut self.touched);
-                }
-            });
+        let mut send = |queue, grant| {
+            if let Some(attachment) = self.attachments.get_mut(&queue) {
+                attachment.settlement.grants.push(grant);
+                attachment.touch(&mut self.touched);
+            }
+        };
+        let consumers = &mut self.consuming.consumers;
+        consumers.grant(has_room, self.client.consumer_count(), &mut send);
+        if has_room {
+            consumers.grant_permits(&self.client.permits, send);
+        }
     }
 
     pub(super) fn take_deliveries(
@@ -234,6 +279,18 @@ impl Session {
             .iter()
             .chain(&self.consuming.unwritten);
         all.filter(move |held| held.queue == queue)
+    }
+
+    /// The queues that the channel consumes from, or holds deliveries of.
+    pub(super) fn queues_in_use(&self) -> BTreeSet<QueueId> {
+        let held = self
+            .consuming
+            .unsettled
+            .iter()
+            .chain(&self.consuming.unwritten);
+        held.map(|held| held.queue)
+            .chain(self.consuming.consumers.queues())
+            .collect()
     }
 
     pub(super) fn drop_consumer(&mut self, id: ConsumerId) -> bool {

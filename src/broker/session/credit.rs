@@ -5,14 +5,20 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::permit::{Permit, Permits};
 use crate::queue::{Call, ConsumerId, Credit, Grant, QueueId};
 
 /// The bytes that a connection's consumers may have on their way to its socket, together.
 const CONNECTION_WINDOW: i64 = 4 << 20;
 
-/// A consumer's window starts at the least, and doubles each time that it is used.
-const WINDOW_MIN: i64 = 16 << 10;
+/// A consumer's window starts small, and doubles each time that it is used.
+const WINDOW_MIN: i64 = 4 << 10;
+const WINDOW_FIRST: i64 = 16 << 10;
 const WINDOW_MAX: i64 = 1 << 20;
+
+fn window_max(rivals: usize) -> i64 {
+    (CONNECTION_WINDOW / rivals.max(1) as i64).clamp(WINDOW_MIN, WINDOW_MAX)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Subscription {
@@ -33,6 +39,7 @@ pub struct Consumer {
     /// Used up since the last grant.
     spent: Credit,
     is_listed: bool,
+    permit: Option<Permit>,
 }
 
 impl Consumer {
@@ -73,6 +80,7 @@ pub struct Consumers {
     waiting: VecDeque<ConsumerId>,
     /// Consumers that are due a grant.
     owed: Vec<ConsumerId>,
+    wanting_permits: VecDeque<ConsumerId>,
 }
 
 impl Consumers {
@@ -84,6 +92,10 @@ impl Consumers {
         self.all.len()
     }
 
+    pub fn queues(&self) -> impl Iterator<Item = QueueId> {
+        self.all.values().map(|consumer| consumer.queue)
+    }
+
     pub fn of_queue(&self, queue: QueueId) -> Vec<ConsumerId> {
         let of_queue = self
             .all
@@ -92,7 +104,7 @@ impl Consumers {
         of_queue.map(|(id, _)| *id).collect()
     }
 
-    pub fn add(&mut self, queue: QueueId, subscription: Subscription) -> ConsumerId {
+    pub fn add(&mut self, queue: QueueId, subscription: Subscription, rivals: usize) -> ConsumerId {
         self.last_id += 1;
         let consumer = Consumer {
             queue,
@@ -100,9 +112,10 @@ impl Consumers {
             is_metered: self.shared_prefetch.is_some() && !subscription.is_auto_settled,
             unsettled: 0,
             lent: 0,
-            window: WINDOW_MIN,
+            window: window_max(rivals).min(WINDOW_FIRST),
             spent: Credit::default(),
             is_listed: false,
+            permit: None,
         };
 
         self.all.insert(ConsumerId(self.last_id), consumer);
@@ -121,6 +134,8 @@ impl Consumers {
         let consumer = self.all.get_mut(&id)?;
         self.shared_use -= std::mem::take(&mut consumer.lent);
         self.waiting.retain(|other| *other != id);
+        self.wanting_permits.retain(|other| *other != id);
+        consumer.permit = None;
         consumer.spent = Credit::default();
 
         Some(Call::Subscribe {
@@ -188,6 +203,39 @@ impl Consumers {
         self.waiting.push_back(id);
     }
 
+    pub fn wants_permit(&mut self, id: ConsumerId) {
+        self.wanting_permits.push_back(id);
+    }
+
+    pub fn take_permit_back(&mut self, id: ConsumerId) {
+        self.all
+            .get_mut(&id)
+            .and_then(|consumer| consumer.permit.take());
+    }
+
+    pub fn is_short_of_permits(&self) -> bool {
+        !self.wanting_permits.is_empty()
+    }
+
+    pub fn grant_permits(&mut self, permits: &Permits, mut grant: impl FnMut(QueueId, Grant)) {
+        while let Some(&id) = self.wanting_permits.front()
+            && let Some(permit) = permits.take()
+        {
+            self.wanting_permits.pop_front();
+            if let Some(consumer) = self.all.get_mut(&id) {
+                consumer.permit = Some(permit);
+                grant(
+                    consumer.queue,
+                    Grant {
+                        consumer: id,
+                        credit: Credit::default(),
+                        is_permit: true,
+                    },
+                );
+            }
+        }
+    }
+
     pub fn take_back(&mut self, id: ConsumerId, unused: u64) {
         if let Some(consumer) = self.all.get_mut(&id) {
             let unused = unused.min(consumer.lent);
@@ -198,7 +246,7 @@ impl Consumers {
 
     /// Makes the grants that are due. Bytes are given back only if the socket `has_room`.
     pub fn grant(&mut self, has_room: bool, rivals: usize, mut grant: impl FnMut(QueueId, Grant)) {
-        let window_max = (CONNECTION_WINDOW / rivals.max(1) as i64).clamp(WINDOW_MIN, WINDOW_MAX);
+        let window_max = window_max(rivals);
 
         self.owed.retain(|&id| {
             let Some(consumer) = self.all.get_mut(&id) else {
@@ -221,6 +269,7 @@ impl Consumers {
                     Grant {
                         consumer: id,
                         credit,
+                        is_permit: false,
                     },
                 );
             }
@@ -259,6 +308,7 @@ impl Consumers {
                 Grant {
                     consumer: id,
                     credit,
+                    is_permit: false,
                 },
             );
         }

@@ -9,6 +9,7 @@ mod confirms;
 mod consuming;
 mod credit;
 mod outbox;
+mod permit;
 mod publishing;
 mod router;
 mod unsettled;
@@ -22,8 +23,9 @@ use tokio::time::Instant;
 use self::attachment::{Attachment, Ending};
 pub use self::confirms::Confirm;
 use self::consuming::Consuming;
-pub use self::consuming::{Deliveries, DeliveryTag, Verdict};
+pub use self::consuming::{Deliveries, DeliveryTag, Socket, Verdict};
 pub use self::credit::Subscription;
+pub(super) use self::permit::Permits;
 pub use self::publishing::Content;
 use self::publishing::Publishing;
 use super::{Client, Error, Mailbox, QueueEntry};
@@ -62,6 +64,8 @@ pub struct Session {
     touched: Vec<QueueId>,
     last_epoch: Epoch,
     deadline: Option<Instant>,
+    /// When attachments that have gone unused are next let go.
+    sweep_at: Option<Instant>,
     publishing: Publishing,
     in_transit: Share,
     unsent_size: usize,
@@ -87,6 +91,7 @@ impl Session {
             touched: Vec::new(),
             last_epoch: Epoch::default(),
             deadline: None,
+            sweep_at: None,
             publishing: Publishing::default(),
             in_transit: Share::new(&client.broker.in_transit),
             unsent_size: 0,
@@ -103,7 +108,7 @@ impl Session {
 
     /// When `recheck` must be called at the latest.
     pub fn deadline(&self) -> Option<Instant> {
-        self.deadline
+        self.deadline.into_iter().chain(self.sweep_at).min()
     }
 
     /// Published bytes that wait for credit, as of the last `flush`.
@@ -121,10 +126,10 @@ impl Session {
         !self.blocked.is_empty()
     }
 
-    /// Sends what this turn has gathered. `has_room` says that the socket keeps up with deliveries.
-    pub fn flush(&mut self, has_room: bool) {
+    /// Sends what this turn has gathered.
+    pub fn flush(&mut self, socket: Socket) {
         self.finish_publishing();
-        self.finish_consuming(has_room);
+        self.finish_consuming(socket);
 
         let mut touched = std::mem::take(&mut self.touched);
         touched.drain(..).for_each(|id| self.send_gathered(id));
@@ -178,6 +183,8 @@ impl Session {
             }
             News::Waiting(consumer) => self.consuming.consumers.is_waiting(consumer),
             News::Unused(consumer, credit) => self.consuming.consumers.take_back(consumer, credit),
+            News::PermitWanted(consumer) => self.consuming.consumers.wants_permit(consumer),
+            News::PermitReturned(consumer) => self.consuming.consumers.take_permit_back(consumer),
             News::Cancelled(consumer) => {
                 if self.drop_consumer(consumer) {
                     self.events.push_back(Event::Cancelled(consumer));
@@ -197,7 +204,11 @@ impl Session {
                         Err(Error::InExclusiveUse(self.client.queue_resource(name)))
                     }
                     Answer::Fetched(delivery, remaining) => {
-                        let is_auto_settled = self.consuming.fetch_is_auto_settled;
+                        let is_auto_settled = self
+                            .consuming
+                            .fetch
+                            .as_ref()
+                            .is_some_and(|fetch| fetch.is_auto_settled);
                         let found = delivery.zip(batches.into_iter().next());
                         let found = found.map(|(delivery, batch)| {
                             self.hold(queue, None, is_auto_settled, delivery, batch)
@@ -241,6 +252,7 @@ impl Session {
                 self.drop_consumer(consumer);
                 reply = Ok(Reply::Done);
             }
+            Call::Fetch => self.consuming.fetch = None,
             Call::Meter(_) => reply = Ok(Reply::Done),
             _ => {}
         }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use warren_cluster::host::{Stream, wake_after_round};
 
 use super::Config;
-use super::codec::write_heartbeat;
+use super::codec::{FRAME_OVERHEAD, write_heartbeat};
 use super::connection::{Connection, Farewell, Phase};
 use super::exception::Code;
 use crate::broker::Broker;
@@ -178,7 +178,6 @@ impl ConnectionActor {
                 .is_some();
         }
         if !self.connection.wants_input() {
-            self.silent_beats = 0;
             return false;
         }
 
@@ -251,11 +250,17 @@ impl ConnectionActor {
     }
 
     fn beat(&mut self) {
-        let output = &mut self.connection.output;
-        if output.written() == self.written_at_beat && output.pending() == 0 {
-            write_heartbeat(output.buffer());
+        let written = self.connection.output.written();
+        let is_taking = std::mem::replace(&mut self.written_at_beat, written) < written;
+        if !is_taking && self.connection.output.pending() == 0 {
+            write_heartbeat(self.connection.output.buffer());
+            self.written_at_beat += FRAME_OVERHEAD as u64;
         }
-        self.written_at_beat = output.written() + output.pending() as u64;
+
+        // A client that we don't read from can't be heard, but must still take what we send.
+        if !self.connection.wants_input() && (is_taking || self.connection.is_heard()) {
+            self.silent_beats = 0;
+        }
 
         self.silent_beats = self.silent_beats.saturating_add(1);
         if self.silent_beats == SILENT_BEATS_MAX {

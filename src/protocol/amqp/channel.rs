@@ -10,7 +10,9 @@ use super::exception::{Code, Exception, Outcome};
 use super::handshake::Terms;
 use super::incoming::{Arrival, Incoming};
 use super::outgoing::Frames;
-use crate::broker::{Client, Confirm, ConsumerId, DeliveryTag, Event, Reply, Session, Verdict};
+use crate::broker::{
+    Client, Confirm, ConsumerId, DeliveryTag, Event, Reply, Session, Socket, Verdict,
+};
 
 /// A change to the topology that is under way. It yields the frame that answers it.
 pub type Operation = LocalBoxFuture<'static, Outcome<Answer>>;
@@ -87,6 +89,12 @@ impl Channel {
     /// Whether all that the client has sent on it is done with.
     pub fn is_idle(&self) -> bool {
         self.deferred.is_empty() && self.busy.is_none() && self.session.is_settled()
+    }
+
+    /// Whether it has closed with nothing left over.
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        matches!(self.state, State::Closed) && self.deferred.is_empty()
     }
 
     /// Fails only with what closes the whole connection.
@@ -234,16 +242,16 @@ impl Channel {
     }
 
     pub(super) fn start_closing(&mut self, exception: Option<Box<Exception>>) {
-        self.session.flush(true);
+        self.session.flush(Socket::KeepsUp);
         self.incoming = Incoming::default();
         self.state = State::Closing(exception);
     }
 
     /// Sends what this turn has gathered for the queues, and closes if that was the last.
-    pub fn flush(&mut self, has_room: bool, frames: &mut Frames<'_>) {
-        // What is delivered while closing never reaches the client, so it must not settle itself.
+    pub fn flush(&mut self, socket: Socket, frames: &mut Frames<'_>) {
+        let is_open = matches!(self.state, State::Open);
         self.session
-            .flush(has_room && matches!(self.state, State::Open));
+            .flush(if is_open { socket } else { Socket::Closing });
 
         if let State::Closing(exception) = &self.state
             && self.session.is_settled()

@@ -17,7 +17,7 @@ use super::exception::{Code, Exception, Outcome};
 use super::handshake::{Handshake, Step, Terms, write_start};
 use super::incoming::{Arrival, unexpected_content};
 use super::outgoing::Frames;
-use crate::broker::{Broker, Client, Notice, Session};
+use crate::broker::{Broker, Client, Notice, Session, Socket};
 use crate::protocol::mailbox::Tray;
 use crate::protocol::wire::Output;
 
@@ -64,7 +64,7 @@ pub struct Connection {
     channels: BTreeMap<u16, Box<Slot>>,
     /// Channels that have something to do this turn.
     touched: Vec<u16>,
-    /// Channels that wait for the socket to take more.
+    /// Channels that wait for the socket to take more, or for a permit.
     starved: BTreeSet<u16>,
     blocked: BTreeSet<u16>,
     is_blocked: bool,
@@ -115,7 +115,8 @@ impl Connection {
             || (self.backlog_size < backlog_size_max && self.is_heard())
     }
 
-    fn is_heard(&self) -> bool {
+    /// Whether the client reads the answers to its methods.
+    pub fn is_heard(&self) -> bool {
         self.replies_size.min(self.output.pending()) < REPLIES_SIZE_MAX
     }
 
@@ -165,6 +166,9 @@ impl Connection {
                     }
                     let mut frames = frames(&mut self.output, &self.terms, frame.channel);
                     slot.channel.handle_frame(frame, arrival, &mut frames)?;
+                    if slot.channel.is_over() {
+                        self.remove_channel(frame.channel);
+                    }
                 }
                 _ => self.take_other_frame(frame)?,
             }
@@ -370,7 +374,12 @@ impl Connection {
             frames(&mut self.output, &self.terms, number),
         );
 
-        channel.flush(has_room && is_open, &mut frames);
+        let socket = match (has_room, is_open) {
+            (false, _) => Socket::Behind,
+            (true, true) => Socket::KeepsUp,
+            (true, false) => Socket::Closing,
+        };
+        channel.flush(socket, &mut frames);
         let mut needs_turn = match arrival.filter(|_| is_heard) {
             Some(arrival) => channel.resume(arrival, &mut frames)?,
             None => false,
@@ -401,23 +410,32 @@ impl Connection {
             .chain(channel.session.deadline())
             .min();
 
+        let is_starved = !has_room || channel.session.is_short_of_permits();
         match channel.session.is_blocked() {
             true => self.blocked.insert(number),
             false => self.blocked.remove(&number),
         };
         slot.is_touched = needs_turn;
         self.touched.extend(needs_turn.then_some(number));
-        self.starved.extend((!has_room).then_some(number));
+        self.starved.extend(is_starved.then_some(number));
 
         if self.partial_size
             > PARTIAL_MESSAGES_MAX * self.config.message_size_max.max(REPLIES_SIZE_MAX)
         {
             return Err(Code::ResourceError.with("too many large messages are unfinished at once"));
         }
-        match is_closed.then(|| self.channels.remove(&number)).flatten() {
-            Some(slot) => self.take_frames(&mut &slot.channel.into_leftover()[..]),
+        match is_closed.then(|| self.remove_channel(number)).flatten() {
+            Some(channel) => self.take_frames(&mut &channel.into_leftover()[..]),
             None => Ok(()),
         }
+    }
+
+    fn remove_channel(&mut self, number: u16) -> Option<Channel> {
+        let slot = self.channels.remove(&number)?;
+        self.backlog_size -= slot.backlog_size;
+        self.partial_size -= slot.partial_size;
+        self.blocked.remove(&number);
+        Some(slot.channel)
     }
 
     fn count_replies(&mut self, pending_before: usize, delivered_size: usize) {
@@ -460,9 +478,13 @@ impl Connection {
         match std::mem::replace(&mut self.phase, Phase::Ended) {
             Phase::Open(client) => {
                 let is_heard = !matches!(farewell, Farewell::Silence) || self.output.pending() == 0;
-                self.channels
-                    .values_mut()
-                    .for_each(|slot| slot.channel.session.flush(is_heard));
+                self.channels.values_mut().for_each(|slot| {
+                    slot.channel.session.flush(if is_heard {
+                        Socket::KeepsUp
+                    } else {
+                        Socket::Behind
+                    })
+                });
                 self.phase = Phase::Draining(client, farewell);
             }
             Phase::Handshake(_) => self.say(farewell),

@@ -7,7 +7,7 @@ use super::codec::Method;
 use super::exception::{Code, Outcome};
 use super::outgoing::Frames;
 use crate::broker::{
-    BindingEnds, Client, Conditions, DeliveryTag, ExchangeDeclaration, QueueDeclaration,
+    BindingEnds, Client, Conditions, DeliveryTag, ExchangeDeclaration, QueueDeclaration, Socket,
     Subscription, Target, Verdict,
 };
 use crate::message::Table;
@@ -34,7 +34,7 @@ impl Channel {
         method: Method<'_>,
         frames: &mut Frames<'_>,
     ) -> Outcome<bool> {
-        self.session.flush(false);
+        self.session.flush(Socket::Behind);
         let must_wait = match method {
             // A deletion may overtake publishes on their way to another node.
             Method::QueueDelete { .. } => !self.session.is_settled(),
@@ -63,7 +63,10 @@ impl Channel {
             Method::ChannelOpen => {
                 return Err(Code::ChannelError.with("second 'channel.open' seen"));
             }
-            Method::ChannelClose { .. } => self.start_closing(None),
+            Method::ChannelClose { .. } => {
+                self.start_closing(None);
+                self.flush(Socket::Closing, frames);
+            }
             Method::ChannelFlow { active: true } => {
                 frames.method(&Method::ChannelFlowOk { active: true })
             }
@@ -373,8 +376,8 @@ impl Channel {
     }
 
     fn new_consumer_tag(&self, asked: &[u8]) -> Outcome<Vec<u8>> {
-        if self.consumers.len() >= CONSUMERS_MAX {
-            let reason = format!("reached maximum ({CONSUMERS_MAX}) of consumers per channel");
+        if self.client.consumer_count() >= CONSUMERS_MAX {
+            let reason = format!("reached maximum ({CONSUMERS_MAX}) of consumers per connection");
             Err(Code::NotAllowed.with(reason))
         } else if self.consumers.contains_key(asked) {
             let tag = String::from_utf8_lossy(asked);

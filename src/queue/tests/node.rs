@@ -63,6 +63,7 @@ pub fn boot<T>(
             storage: storage.clone(),
             queues: BTreeMap::new(),
             context: Arc::new(QueueContext {
+                is_stopping: false.into(),
                 host,
                 storage,
                 metrics: Metrics::new(&registry)?,

@@ -10,6 +10,7 @@ mod encoding;
 mod error;
 mod facts;
 mod founding;
+pub mod group;
 pub mod host;
 mod id;
 mod ledger;

@@ -26,7 +26,7 @@ impl Application for Broker {
         // Under the lock, so that whoever finds a record also finds its queue.
         let here = self.cluster.node_id();
         for entry in &effects.queues_added {
-            if entry.record.home == here {
+            if entry.record.nodes().contains(&here) || self.homes.get(entry.id).is_some() {
                 self.homes.start(self, entry);
             }
             for loser in catalog
@@ -34,13 +34,13 @@ impl Application for Broker {
                 .iter()
                 .skip(1)
             {
-                if loser.record.home == here && loser.record.owner.is_none() {
+                if loser.record.nodes().first() == Some(&here) && loser.record.owner.is_none() {
                     self.merge_in_background(loser.id);
                 }
             }
         }
         for &id in &effects.queues_removed {
-            self.homes.erase(id);
+            self.homes.erase(self, id);
         }
 
         if effects.changes_routes {
@@ -75,6 +75,13 @@ impl Application for Broker {
     }
 
     fn event(&self, event: Event) {
+        if let Event::LinkUp(_) | Event::LinkDown(_) = event {
+            self.homes
+                .replicas()
+                .iter()
+                .for_each(|(_, replica)| replica.links_have_changed());
+        }
+
         match event {
             Event::LinkUp(link) => self.read_alarm(link.peer()),
             Event::LinkDown(link) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -23,7 +23,7 @@ use crate::storage::{
 
 const DEFAULT_VHOST: VhostId = VhostId(0);
 
-const ZONE_FACT: &str = "zone";
+pub(super) const ZONE_FACT: &str = "zone";
 
 pub struct Config {
     pub limits: Limits,
@@ -125,6 +125,8 @@ impl Broker {
             merging: Mutex::default(),
             forwarding: Forwarding::default(),
             in_transit: Budget::new(config.limits.memory_budget / 2),
+            is_ready: false.into(),
+            is_draining: false.into(),
             last_channel: AtomicU64::new(0),
             metrics: Metrics::new(registry)?,
         }));
@@ -133,6 +135,10 @@ impl Broker {
         broker.cluster.start(Arc::new(broker.clone())).await?;
         broker.homes.start_unclaimed();
         broker.watch_disk_alarm();
+        broker.spawn(|broker| async move {
+            let is_ready = broker.cluster.ready().await.is_ok();
+            broker.is_ready.store(is_ready, Ordering::SeqCst);
+        });
         if let Some(zone) = &config.zone {
             broker.cluster.set_fact(ZONE_FACT, zone);
         }

@@ -95,6 +95,9 @@ impl Client {
 
     pub(super) fn home_down(&self, queue: &QueueEntry) -> Error {
         let resource = self.queue_resource(&queue.record.name);
+        if queue.is_mirrored() {
+            return Error::NoLeader(resource);
+        }
         if !queue.record.is_stored() {
             return Error::NotFound(resource);
         }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::exchange::InvalidBinding;
+use crate::queue::Refusal;
 
 /// A queue or an exchange, as an error names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +27,12 @@ pub enum Error {
     NotFound(Resource),
     #[error("home node '{node}' of durable {queue} is down or inaccessible")]
     HomeDown { queue: Resource, node: String },
+    #[error("no leader of quorum {0} can be reached")]
+    NoLeader(Resource),
+    #[error("cannot create quorum {0} while a majority of the cluster's nodes is down")]
+    NoMajorityToCreate(Resource),
+    #[error("invalid property '{0}' for {1}")]
+    InvalidProperty(&'static str, Resource),
     #[error("vhost {0} not found")]
     NoVhost(String),
 
@@ -74,6 +81,15 @@ pub enum Error {
 
     #[error("the change could not be stored: {0}")]
     NotStored(String),
+}
+
+impl Error {
+    pub(super) fn refused(refusal: Refusal, queue: Resource) -> Self {
+        match refusal {
+            Refusal::InUse => Self::InUse(queue),
+            Refusal::NotEmpty => Self::NotEmpty(queue),
+        }
+    }
 }
 
 impl From<std::io::Error> for Error {

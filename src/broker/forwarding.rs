@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -44,27 +45,37 @@ enum Envelope {
     Request(Request),
     #[serde(rename = "n")]
     Notice(Notice),
+    /// From one replica to another, with the group's own envelope.
+    #[serde(rename = "g")]
+    Group(QueueId, Bytes),
+}
+
+pub fn group_frame(queue: QueueId, Frame { envelope, bodies }: Frame) -> Frame {
+    let envelope = storage::encode(&Envelope::Group(queue, envelope)).into();
+    Frame { envelope, bodies }
 }
 
 impl Envelope {
-    fn batches(&mut self) -> &mut SmallVec<[Batch; 1]> {
-        match self {
-            Self::Request(request) => &mut request.batches,
-            Self::Notice(notice) => &mut notice.batches,
-        }
-    }
+    fn send(self, link: &Link) {
+        let batches = match &self {
+            Self::Request(request) => &request.batches[..],
+            Self::Notice(notice) => &notice.batches,
+            Self::Group(..) => &[],
+        };
 
-    fn send(mut self, link: &Link) {
         let frame = Frame {
             envelope: storage::encode(&self).into(),
-            bodies: self
-                .batches()
-                .iter()
-                .map(|batch| batch.bytes().clone())
-                .collect(),
+            bodies: batches.iter().map(|batch| batch.bytes().clone()).collect(),
         };
         link.send(Lane::Bulk, frame);
     }
+}
+
+fn parse_batches(bodies: Vec<Bytes>) -> io::Result<SmallVec<[Batch; 1]>> {
+    bodies
+        .into_iter()
+        .map(|body| Batch::parse(body).map_err(io::Error::other))
+        .collect()
 }
 
 impl Port {
@@ -72,6 +83,14 @@ impl Port {
         match self {
             Self::Local(queue) => queue.send(request, inbox),
             Self::Remote(link) => Envelope::Request(request).send(link),
+        }
+    }
+
+    /// `None` for this node.
+    pub fn node(&self) -> Option<NodeId> {
+        match self {
+            Self::Local(_) => None,
+            Self::Remote(link) => Some(link.peer()),
         }
     }
 
@@ -169,15 +188,10 @@ impl Forwarding {
 impl Broker {
     pub(super) fn reach(&self, queue: &QueueEntry) -> Reach {
         let home = queue.record.home;
-        if home == self.cluster.node_id() {
-            return self
-                .homes
-                .get(queue.id)
-                .map_or(Reach::Down, |queue| Reach::Open(Port::Local(queue)));
-        }
 
-        match self.cluster.link(home).filter(Link::is_open) {
-            Some(link) => Reach::Open(Port::Remote(link)),
+        match self.port_to(home, queue.id) {
+            Some(port) => Reach::Open(port),
+            None if home == self.cluster.node_id() => Reach::Down,
             None if self.cluster.is_up(home) || self.forwarding.may_be_paused(home) => {
                 Reach::Interrupted
             }
@@ -186,16 +200,18 @@ impl Broker {
     }
 
     pub(super) fn take_frame(&self, link: &Link, frame: Frame) -> io::Result<()> {
-        let mut envelope: Envelope = storage::decode(&frame.envelope)?;
-        for body in frame.bodies {
-            envelope
-                .batches()
-                .push(Batch::parse(body).map_err(io::Error::other)?);
-        }
+        let bodies = frame.bodies;
 
-        match envelope {
-            Envelope::Request(request) => self.take_request(link, request),
-            Envelope::Notice(notice) => {
+        match storage::decode(&frame.envelope)? {
+            Envelope::Group(queue, envelope) => {
+                self.take_group_frame(link, queue, Frame { envelope, bodies })?
+            }
+            Envelope::Request(mut request) => {
+                request.batches = parse_batches(bodies)?;
+                self.take_request(link, request);
+            }
+            Envelope::Notice(mut notice) => {
+                notice.batches = parse_batches(bodies)?;
                 if let Some(mailbox) = self
                     .forwarding
                     .mailboxes

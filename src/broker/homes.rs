@@ -1,6 +1,6 @@
 //! The queues that live on this node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -14,6 +14,7 @@ use crate::queue::{Conditions, Queue, QueueContext, QueueId, QueueState, Setup};
 pub struct Homes {
     context: Arc<QueueContext>,
     queues: RwLock<BTreeMap<QueueId, Queue>>,
+    mirrored: Mutex<BTreeSet<QueueId>>,
     /// Logs that recovery found, until the catalog says whose they are.
     recovered: Mutex<BTreeMap<QueueId, Log<QueueState>>>,
 }
@@ -23,6 +24,7 @@ impl Homes {
         Self {
             context: context.into(),
             queues: RwLock::default(),
+            mirrored: Mutex::default(),
             recovered: recovered.into(),
         }
     }
@@ -35,34 +37,53 @@ impl Homes {
         self.queues.read().values().for_each(visit);
     }
 
+    /// Starts a queue that has no actor yet, and tells a mirrored one where its replicas are.
     pub fn start(&self, broker: &Broker, entry: &QueueEntry) {
         let id = entry.id;
-        if self.get(id).is_some() {
-            return;
+        if self.get(id).is_none() {
+            let (log, arbiter) = self.open_log(broker, entry);
+            let on_self_deletion =
+                (entry.record.is_auto_delete || entry.is_mirrored()).then(|| {
+                    let broker = broker.clone();
+                    Box::new(move || broker.remove_in_background(id)) as _
+                });
+            self.spawn(
+                arbiter,
+                Setup {
+                    id,
+                    log,
+                    on_self_deletion,
+                },
+            );
         }
 
-        // A new queue is most likely used by whoever declared it.
-        let storage = &self.context.storage;
-        let (log, arbiter) = match self.recovered.lock().remove(&id) {
-            Some(log) => (log, broker.host.spawner.next_arbiter()),
-            None if entry.record.is_stored() => {
-                (Log::durable(storage, id.log()), broker.near_arbiter())
-            }
-            None => (Log::transient(storage, id.log()), broker.near_arbiter()),
-        };
+        if let Some((queue, mirrored)) = self.get(id).zip(entry.record.mirrored.as_ref()) {
+            self.mirrored.lock().insert(id);
+            queue.mirror(broker.mirroring(id, mirrored.placement.clone()));
+        }
+    }
 
-        let on_auto_delete = entry.record.is_auto_delete.then(|| {
-            let broker = broker.clone();
-            Box::new(move || broker.delete_in_background(id)) as _
-        });
-        self.spawn(
-            arbiter,
-            Setup {
-                id,
-                log,
-                on_auto_delete,
-            },
-        );
+    /// A new queue is most likely used by whoever declared it, so it starts on that arbiter.
+    fn open_log(&self, broker: &Broker, entry: &QueueEntry) -> (Log<QueueState>, usize) {
+        let (storage, log) = (&self.context.storage, entry.id.log());
+        let is_declared_here = entry.record.home == broker.cluster.node_id();
+        let spawner = &broker.host.spawner;
+
+        match self.recovered.lock().remove(&entry.id) {
+            Some(log) => (log, spawner.next_arbiter()),
+            None if !is_declared_here => (Log::mirrored(storage, log), spawner.next_arbiter()),
+            None if entry.is_mirrored() => (Log::mirrored(storage, log), broker.near_arbiter()),
+            None if entry.record.is_stored() => (Log::durable(storage, log), broker.near_arbiter()),
+            None => (Log::transient(storage, log), broker.near_arbiter()),
+        }
+    }
+
+    /// This node's replicas of mirrored queues.
+    pub fn replicas(&self) -> Vec<(QueueId, Queue)> {
+        let ids = self.mirrored.lock().clone();
+        ids.into_iter()
+            .filter_map(|id| Some((id, self.get(id)?)))
+            .collect()
     }
 
     /// Keeps data that no record names: only a deletion of its id may erase it.
@@ -79,14 +100,14 @@ impl Homes {
                 Setup {
                     id,
                     log,
-                    on_auto_delete: None,
+                    on_self_deletion: None,
                 },
             );
         }
     }
 
     /// Lets go of a queue that has left the catalog, and erases its messages.
-    pub fn erase(&self, id: QueueId) {
+    pub fn erase(&self, broker: &Broker, id: QueueId) {
         let recovered = self.recovered.lock().remove(&id);
         if let Some(log) = recovered {
             self.spawn(
@@ -94,14 +115,24 @@ impl Homes {
                 Setup {
                     id,
                     log,
-                    on_auto_delete: None,
+                    on_self_deletion: None,
                 },
             );
         }
 
-        if let Some(queue) = self.queues.write().remove(&id) {
-            drop(queue.delete(Conditions::default()));
+        let Some(queue) = self.queues.write().remove(&id) else {
+            return;
+        };
+        if !self.mirrored.lock().remove(&id) {
+            return drop(queue.delete(Conditions::default()));
         }
+
+        // A crash must not leave the record without the replica, which would then vote anew.
+        broker.spawn(|broker| async move {
+            if broker.cluster.write(Vec::new()).await.is_ok() {
+                drop(queue.delete(Conditions::default()));
+            }
+        });
     }
 
     pub fn prepare_to_stop(&self) {

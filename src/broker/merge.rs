@@ -67,6 +67,14 @@ impl Broker {
         move_messages(&mut agent, loser, winner, counts.ready).await?;
 
         agent.session.flush(Socket::KeepsUp);
+        if loser.is_mirrored() {
+            // It can't be sealed, so it goes only if nothing has come since.
+            let conditions = Conditions {
+                if_empty: true,
+                if_unused: false,
+            };
+            agent.call(loser, Call::Delete(conditions)).await.ok()?;
+        }
         self.delete_here(loser.id, Conditions::default())
             .await
             .ok()

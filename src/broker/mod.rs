@@ -11,6 +11,7 @@ mod forwarding;
 mod homes;
 mod merge;
 mod metrics;
+mod mirroring;
 mod session;
 mod topology;
 
@@ -18,7 +19,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::UNIX_EPOCH;
 
 use parking_lot::{Mutex, RwLock};
@@ -60,6 +61,9 @@ pub struct Shared {
     /// Published bytes that their queues have not yet stored.
     in_transit: Arc<Budget>,
     last_channel: AtomicU64,
+    is_ready: AtomicBool,
+    /// The node hands its leaderships over, and takes none that another node can.
+    is_draining: AtomicBool,
     metrics: Metrics,
 }
 

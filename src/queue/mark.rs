@@ -59,7 +59,7 @@ impl Mark {
     /// Brings the mark back to what was really delivered, for when nobody consumes.
     pub fn retreat(&mut self, log: &mut Log<QueueState>, delivered_end: Position) {
         if self.pending.map_or(self.durable, |(_, mark)| mark) > delivered_end {
-            log.propose(Command::Mark(delivered_end));
+            log.propose(Command::Retreat(delivered_end));
             self.durable = self.durable.min(delivered_end);
             self.pending = None;
         }

@@ -1,12 +1,13 @@
 //! What the queues on a node report to Prometheus, summed.
 
-use prometheus::{IntGauge, Registry};
+use prometheus::{IntCounter, IntGauge, Registry};
 
 use super::request::Counts;
 use crate::storage::register;
 
 #[derive(Clone)]
 pub struct Metrics {
+    pub(super) elections: IntCounter,
     ready: IntGauge,
     unsettled: IntGauge,
     consumers: IntGauge,
@@ -17,6 +18,13 @@ impl Metrics {
         let gauge = |name: &str, help: &str| register(registry, IntGauge::new(name, help));
 
         Ok(Self {
+            elections: register(
+                registry,
+                IntCounter::new(
+                    "warren_leaderships_total",
+                    "Times that this node has begun to lead a mirrored queue.",
+                ),
+            )?,
             ready: gauge(
                 "warren_messages_ready",
                 "Messages that wait for a consumer in this node's queues.",

@@ -2,9 +2,11 @@
 
 mod actor;
 mod dispatch;
+mod handle;
 mod mark;
 mod metrics;
 mod request;
+mod running;
 mod server;
 mod state;
 #[cfg(test)]
@@ -14,12 +16,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::actor::{Queue, QueueContext, Setup};
+pub use self::handle::{Queue, QueueContext, Setup};
 pub use self::metrics::Metrics;
 pub use self::request::{
     Action, Answer, Call, ChannelId, ConsumerId, Counts, Credit, Delivery, Epoch, Grant, Inbox,
     Incarnation, News, Notice, Request, Sequence, Settlement,
 };
+pub use self::running::Report;
 pub use self::server::{Conditions, REATTACH_TIME, Refusal};
 pub use self::state::QueueState;
 use crate::storage::LogId;

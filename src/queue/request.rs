@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use warren_cluster::{Boot, NodeId};
 
-use super::QueueId;
+use super::{Conditions, QueueId, Refusal};
 use crate::message::Batch;
 use crate::storage::Position;
 
@@ -82,6 +82,8 @@ pub enum Call {
     Fetch,
     Purge,
     Count,
+    /// For a mirrored queue, whose leader alone can check the conditions.
+    Delete(Conditions),
 }
 
 /// How much more a consumer may be sent. Only a small message may overdraw the bytes.
@@ -133,6 +135,10 @@ pub enum News {
     /// A consumer could not be carried on.
     Cancelled(ConsumerId),
     Answer(Answer),
+    /// Answers `Resume`.
+    Resumed,
+    /// This replica does not lead, or no longer does. It names the leader, if it knows.
+    Moved(Option<NodeId>),
     Deleted,
     /// The queue can't serve this channel now. Unconfirmed messages may or may not be stored.
     Down,
@@ -154,6 +160,7 @@ pub enum Answer {
     Fetched(Option<Delivery>, u64),
     Purged(u64),
     Counts(Counts),
+    Refused(Refusal),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Serves channels from a queue's log: turns their requests into commands and deliveries, and
 //! holds each reply back until what it promises is durable.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
@@ -21,13 +21,16 @@ use super::request::{
 use super::state::{Command, Enqueue, Outcome, QueueState};
 use crate::log::{Log, Ticket};
 use crate::message::Batch;
-use crate::storage::Storage;
+use crate::storage::{Position, Ranges, Storage};
 
 /// How long a channel whose link broke keeps its deliveries, and waits before it gives up.
 pub const REATTACH_TIME: Duration = Duration::from_secs(5);
 
 /// How long a lost channel's numbering is remembered. It stopped resending long before.
 const PUBLISHER_MEMORY: Duration = Duration::from_secs(600);
+
+/// How long a new leader holds deliveries back for channels that may still hold some.
+const RECLAIM_TIME: Duration = Duration::from_secs(2);
 
 type QueueLog = Log<QueueState>;
 
@@ -58,25 +61,48 @@ pub struct Server {
     /// Confirms that are due. They also return credit, so they wait while storage is behind.
     stored: BTreeMap<ChannelId, Sequence>,
     outgoing: Vec<Outgoing>,
+    /// Channels that held deliveries under the last leader, and how long they are waited for.
+    expected: BTreeSet<ChannelId>,
+    expected_until: Instant,
+    /// The position after the last message proposed.
+    proposed_tail: Position,
     has_had_consumers: bool,
+    is_condemned: bool,
 }
 
 struct Attachment {
     inbox: Arc<dyn Inbox>,
     epoch: Epoch,
+    /// Whether the log has, or will have, anything to forget about it.
+    is_remembered: bool,
+    is_holder: bool,
 }
 
 enum Waiting {
     Stored(ChannelId, Sequence),
     Answer(ChannelId, Epoch, Answer),
+    /// For the proposals before it to be applied.
     Call(ChannelId, Epoch, Call),
+    /// For the deliveries that those lead to.
+    LateCall(ChannelId, Epoch, Call),
 }
 
 impl Server {
-    pub fn new(id: QueueId, incarnation: Incarnation, log: &mut QueueLog, now: Instant) -> Self {
+    pub fn new(
+        id: QueueId,
+        incarnation: Incarnation,
+        log: &mut QueueLog,
+        now: Instant,
+        is_in_reach: impl Fn(ChannelId) -> bool,
+    ) -> Self {
         let state = log.machine();
         let messages = state.messages();
         let delivered_end = state.mark().min(messages.tail());
+        let may_be_held = messages.live().within(0..delivered_end).next().is_some();
+        let expected = state
+            .holders()
+            .iter()
+            .filter(|id| may_be_held && is_in_reach(**id));
 
         let mut server = Self {
             id,
@@ -85,17 +111,31 @@ impl Server {
             attachments: BTreeMap::new(),
             interrupted: BTreeMap::new(),
             strays: state
-                .publishers()
+                .channels()
                 .map(|id| (id, now + PUBLISHER_MEMORY))
                 .collect(),
-            deadline: state.publishers().next().map(|_| now + PUBLISHER_MEMORY),
+            deadline: None,
             waiting: VecDeque::new(),
             stored: BTreeMap::new(),
             outgoing: Vec::new(),
+            expected: expected.copied().collect(),
+            expected_until: now + RECLAIM_TIME,
+            proposed_tail: messages.tail(),
             has_had_consumers: false,
+            is_condemned: false,
         };
         server.mark.retreat(log, delivered_end);
+        server.handle_timeout(log, now);
         server
+    }
+
+    pub fn has_readers(&self) -> bool {
+        self.dispatcher.has_readers()
+    }
+
+    /// Whether a channel has deleted the queue.
+    pub fn is_condemned(&self) -> bool {
+        self.is_condemned
     }
 
     pub fn counts(&self) -> Counts {
@@ -135,9 +175,19 @@ impl Server {
                 self.dispatcher.cancel_all(channel);
                 self.dispatcher.requeue_all(channel);
                 self.interrupted.remove(&channel);
-                self.strays.remove(&channel);
-                self.attachments
-                    .insert(channel, Attachment { inbox, epoch });
+                self.expected.remove(&channel);
+
+                let was_remembered = self
+                    .attachments
+                    .get(&channel)
+                    .is_some_and(|old| old.is_remembered);
+                let attachment = Attachment {
+                    inbox,
+                    epoch,
+                    is_remembered: self.strays.remove(&channel).is_some() || was_remembered,
+                    is_holder: false,
+                };
+                self.attachments.insert(channel, attachment);
             }
         }
 
@@ -147,14 +197,22 @@ impl Server {
                 awaited,
                 is_persistent,
             } => {
-                let messages = log.machine().messages();
+                let is_mirrored = log.is_mirrored();
+                let has_room_for_transient = log.machine().messages().has_room_for_transient();
+                let position_min = self.proposed_tail;
+                self.proposed_tail += request.batches.iter().map(Batch::count).sum::<u64>();
+                self.attachments
+                    .entry(channel)
+                    .and_modify(|known| known.is_remembered = true);
+
                 log.propose(Command::Enqueue(Enqueue {
                     channel,
                     first,
-                    // Nothing overtakes on the way here, but a replay lacks transient messages.
-                    awaited: awaited.max(first),
-                    position_min: messages.tail(),
-                    is_persistent: is_persistent || !messages.has_room_for_transient(),
+                    // Nothing overtakes on the way to a local queue, but its replay lacks
+                    // transient messages.
+                    awaited: if is_mirrored { awaited } else { first },
+                    position_min,
+                    is_persistent: is_persistent || is_mirrored || !has_room_for_transient,
                     batches: request.batches,
                 }));
             }
@@ -164,6 +222,7 @@ impl Server {
                 held,
                 consumers,
             } => {
+                self.send(channel, News::Resumed);
                 if incarnation == self.dispatcher.incarnation() {
                     held.into_iter()
                         .for_each(|range| self.dispatcher.reclaim(channel, range));
@@ -177,14 +236,10 @@ impl Server {
                     }
                 }
             }
-            Action::Call(call) => {
-                // A call sees the deliveries that the requests before it have led to.
-                self.dispatch(log);
-                match self.mark.pending().filter(|_| self.dispatcher.has_work()) {
-                    Some(ticket) => self.wait(ticket, Waiting::Call(channel, epoch, call)),
-                    None => self.answer(log, channel, call),
-                }
-            }
+            Action::Call(call) => match log.unapplied() {
+                Some(ticket) => self.wait(ticket, Waiting::Call(channel, epoch, call)),
+                None => self.call(log, channel, epoch, call),
+            },
             Action::Interrupt => {
                 self.dispatcher.cancel_all(channel);
                 let deadline = Instant::now() + REATTACH_TIME;
@@ -192,8 +247,7 @@ impl Server {
                 self.deadline = self.deadline.into_iter().chain([deadline]).min();
             }
             Action::Detach => {
-                self.detach(log, channel);
-                if log.machine().has_publisher(channel) {
+                if self.detach(log, channel) {
                     log.propose(Command::Forget(channel));
                 }
             }
@@ -218,8 +272,7 @@ impl Server {
 
         let given_up: Vec<_> = self.interrupted.extract_if(.., is_due).collect();
         for (channel, _) in given_up {
-            self.detach(log, channel);
-            if log.machine().has_publisher(channel) {
+            if self.detach(log, channel) {
                 self.strays.insert(channel, now + PUBLISHER_MEMORY);
             }
         }
@@ -227,10 +280,15 @@ impl Server {
         for (channel, _) in self.strays.extract_if(.., is_due) {
             log.propose(Command::Forget(channel));
         }
+        if self.expected_until <= now {
+            self.expected.clear();
+        }
+
         self.deadline = self
             .interrupted
             .values()
             .chain(self.strays.values())
+            .chain(self.expected.first().map(|_| &self.expected_until))
             .min()
             .copied();
     }
@@ -259,25 +317,21 @@ impl Server {
         self.mark.retreat(log, self.dispatcher.delivered_end());
     }
 
-    /// Does all that can be done now, and arranges to be woken for the rest.
-    pub fn poll(&mut self, log: &mut QueueLog, storage: &Storage, context: &mut Context<'_>) {
-        loop {
-            log.store().poll_finished(context);
-            self.remove_lost(log);
-            self.take_outcomes(log);
+    /// Acts on what the log and the store have finished. True if that has made more work.
+    pub fn poll(&mut self, log: &mut QueueLog, context: &mut Context<'_>) -> bool {
+        self.take_outcomes(log);
+        self.mark.poll(log, context);
+        self.dispatch(log);
 
-            self.mark.poll(log, context);
-            self.dispatch(log);
-            let has_answered = self.release_waiting(log, context);
-            log.poll_checkpoint(context);
+        self.release_waiting(log, context) | self.mark.poll(log, context)
+    }
 
-            let has_readers = self.dispatcher.has_readers();
-            let has_started = log.store().poll_started(has_readers, context).is_ready();
-            if !(has_answered | has_started | self.mark.poll(log, context)) {
-                break;
-            }
-        }
-
+    pub fn release_confirms(
+        &mut self,
+        log: &mut QueueLog,
+        storage: &Storage,
+        context: &mut Context<'_>,
+    ) {
         if !self.stored.is_empty()
             && !log.store().is_behind()
             && (!log.is_durable() || storage.poll_room(context).is_ready())
@@ -320,12 +374,16 @@ impl Server {
                     self.send(channel, News::Answer(answer));
                 }
                 Waiting::Call(channel, epoch, call) if self.is_current(channel, epoch) => {
+                    self.call(log, channel, epoch, call);
+                    has_called = true;
+                }
+                Waiting::LateCall(channel, epoch, call) if self.is_current(channel, epoch) => {
                     self.mark.poll(log, context);
                     self.dispatch(log);
                     self.answer(log, channel, call);
                     has_called = true;
                 }
-                Waiting::Answer(..) | Waiting::Call(..) => {}
+                Waiting::Answer(..) | Waiting::Call(..) | Waiting::LateCall(..) => {}
             }
         }
         has_called
@@ -335,6 +393,29 @@ impl Server {
         let attachment = self.attachments.get(&channel);
         attachment.is_some_and(|attachment| attachment.epoch == epoch)
             && !self.interrupted.contains_key(&channel)
+    }
+
+    /// A call sees the deliveries that the requests before it have led to.
+    fn call(&mut self, log: &mut QueueLog, channel: ChannelId, epoch: Epoch, call: Call) {
+        self.dispatch(log);
+
+        match self.mark.pending().filter(|_| self.dispatcher.has_work()) {
+            Some(ticket) => self.wait(ticket, Waiting::LateCall(channel, epoch, call)),
+            None => self.answer(log, channel, call),
+        }
+    }
+
+    /// Has the next leader, should there be one, wait for this channel.
+    fn note_holder(&mut self, log: &mut QueueLog, channel: ChannelId) {
+        if let Some(attachment) = self
+            .attachments
+            .get_mut(&channel)
+            .filter(|_| log.is_mirrored())
+            && !std::mem::replace(&mut attachment.is_holder, true)
+        {
+            attachment.is_remembered = true;
+            log.propose(Command::Expect(channel));
+        }
     }
 
     fn answer(&mut self, log: &mut QueueLog, channel: ChannelId, call: Call) {
@@ -358,6 +439,7 @@ impl Server {
                 }
                 self.dispatcher.grant(key, credit);
                 self.has_had_consumers = true;
+                self.note_holder(log, channel);
             }
             Call::Cancel(consumer) => {
                 self.dispatcher.cancel((channel, consumer));
@@ -370,6 +452,7 @@ impl Server {
             }
             Call::Fetch => {
                 self.dispatcher.fetch(channel);
+                self.note_holder(log, channel);
                 return None;
             }
             Call::Purge => {
@@ -380,6 +463,11 @@ impl Server {
                 let answer = Waiting::Answer(channel, epoch, Answer::Purged(purged.count()));
                 self.wait(log.ticket_for_all(), answer);
                 return None;
+            }
+            Call::Delete(conditions) => {
+                let refusal = self.check(conditions).err();
+                self.is_condemned |= refusal.is_none();
+                return Some(refusal.map_or(Answer::Purged(self.counts().ready), Answer::Refused));
             }
             Call::Count => return Some(Answer::Counts(self.counts())),
         }
@@ -411,13 +499,15 @@ impl Server {
         }
     }
 
-    fn detach(&mut self, log: &mut QueueLog, channel: ChannelId) {
-        self.attachments.remove(&channel);
+    /// True if the log remembers the channel.
+    fn detach(&mut self, log: &mut QueueLog, channel: ChannelId) -> bool {
+        let attachment = self.attachments.remove(&channel);
         self.interrupted.remove(&channel);
         self.stored.remove(&channel);
         self.dispatcher.cancel_all(channel);
         self.dispatcher.requeue_all(channel);
         self.rest_mark(log);
+        attachment.is_some_and(|attachment| attachment.is_remembered)
     }
 
     fn rest_mark(&mut self, log: &mut QueueLog) {
@@ -426,22 +516,22 @@ impl Server {
         }
     }
 
-    fn remove_lost(&mut self, log: &mut QueueLog) {
-        let lost = log.store().take_lost();
-
-        if !lost.is_empty() {
-            lost.iter()
-                .for_each(|range| self.dispatcher.withdraw(range));
-            let channels: Vec<_> = self.attachments.keys().copied().collect();
-            for (channel, range) in channels.iter().flat_map(|id| lost.iter().map(|r| (*id, r))) {
-                self.dispatcher.release(channel, range, drop);
+    /// Stops offering messages that can't be read. They are removed only if no other copy exists.
+    pub fn give_up(&mut self, log: &mut QueueLog, lost: &Ranges, is_only_copy: bool) {
+        for range in lost.iter() {
+            self.dispatcher.withdraw(range.clone());
+            for channel in self.attachments.keys().filter(|_| is_only_copy) {
+                self.dispatcher.release(*channel, range.clone(), drop);
             }
+        }
+
+        if is_only_copy {
             log.propose(Command::Remove(lost.iter().collect()));
         }
     }
 
     fn dispatch(&mut self, log: &mut QueueLog) {
-        if !self.dispatcher.has_readers() {
+        if !self.dispatcher.has_readers() || !self.expected.is_empty() {
             return;
         }
 

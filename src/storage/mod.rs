@@ -116,6 +116,7 @@ pub struct Shared {
     /// The logs that have changed since their last snapshot.
     changed: Mutex<BTreeMap<LogId, Arc<Slot>>>,
     chores: Notify,
+    has_lost_records: AtomicBool,
     wants_round: AtomicBool,
     round_at: AtomicU64,
     last_segment: AtomicU64,
@@ -185,6 +186,7 @@ impl Storage {
             checkpoint: Arc::new(checkpoint.into()),
             changed: Mutex::default(),
             chores: Notify::new(),
+            has_lost_records: AtomicBool::new(false),
             wants_round: AtomicBool::new(true),
             round_at: AtomicU64::new(limits.checkpoint_after),
             last_segment: AtomicU64::new(0),
@@ -287,6 +289,11 @@ impl Storage {
     /// Pending while checkpoints lag so far behind that publishers should wait for them.
     pub fn poll_room(&self, context: &mut Context<'_>) -> Poll<()> {
         self.journal.poll_room(context.waker())
+    }
+
+    /// Whether recovery has come to a gap in the journal. Any log may then lack records.
+    pub fn has_lost_records(&self) -> bool {
+        self.has_lost_records.load(Ordering::Relaxed)
     }
 
     pub fn budget(&self) -> &Arc<Budget> {

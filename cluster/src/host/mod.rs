@@ -7,6 +7,7 @@ mod random;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod system;
+mod timer;
 
 use std::fmt::Debug;
 use std::io;
@@ -22,6 +23,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
 pub use system::SystemDisk;
+
+pub use self::timer::Timer;
 
 /// Everything that a node may ask of its machine.
 #[derive(Clone)]

@@ -9,16 +9,17 @@ mod store;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use warren_cluster::host::Host;
-use warren_cluster::{Change, EntryState};
+use warren_cluster::{Change, EntryState, NodeId};
 
 pub use self::record::{
-    BindingRecord, ClientId, Destination, ExchangeId, ExchangeRecord, Key, QueueRecord, VhostId,
-    VhostRecord,
+    BindingRecord, ClientId, Destination, ExchangeId, ExchangeRecord, Key, Mirrored, QueueRecord,
+    VhostId, VhostRecord,
 };
 pub use self::store::{CATALOG_LOG, CatalogStore};
 use super::access::User;
@@ -36,6 +37,29 @@ pub struct ExchangeEntry {
 pub struct QueueEntry {
     pub id: QueueId,
     pub record: QueueRecord,
+    /// Where a session last found a mirrored queue's leader.
+    leader: AtomicU64,
+}
+
+impl QueueEntry {
+    pub fn is_mirrored(&self) -> bool {
+        self.record.mirrored.is_some()
+    }
+
+    pub fn leader(&self) -> NodeId {
+        NodeId(self.leader.load(Ordering::Relaxed))
+    }
+
+    pub fn note_leader(&self, leader: Option<NodeId>) {
+        leader.inspect(|leader| self.leader.store(leader.0, Ordering::Relaxed));
+    }
+}
+
+/// The mirrored queues that a node has replicas of, and was the first to lead.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub replicas: isize,
+    pub founded: isize,
 }
 
 /// What applying changes asks of the rest of the broker.
@@ -57,6 +81,7 @@ pub struct Catalog {
     users: BTreeMap<String, User>,
     exchanges: HashMap<ExchangeId, Arc<ExchangeEntry>>,
     queues: BTreeMap<QueueId, Arc<QueueEntry>>,
+    loads: BTreeMap<NodeId, Load>,
     exchange_names: Names<ExchangeEntry>,
     queue_names: Names<QueueEntry>,
     by_source: BTreeMap<(ExchangeId, Bytes), Arc<BindingRecord>>,
@@ -142,6 +167,23 @@ impl Catalog {
         self.queue_names.get(vhost, name)
     }
 
+    pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueEntry>> {
+        self.queues.values()
+    }
+
+    pub fn load(&self, node: NodeId) -> Load {
+        self.loads.get(&node).copied().unwrap_or_default()
+    }
+
+    fn count_load(&mut self, queue: &QueueEntry, step: isize) {
+        if queue.is_mirrored() {
+            self.loads.entry(queue.record.home).or_default().founded += step;
+            for node in queue.record.nodes() {
+                self.loads.entry(*node).or_default().replicas += step;
+            }
+        }
+    }
+
     pub fn queue_count(&self) -> usize {
         self.queues.len()
     }
@@ -212,10 +254,13 @@ impl Catalog {
                     .extend(is_buried.then_some(Destination::Exchange(id)));
             }
             (Key::Queue(id), Some(value)) => {
-                let entry = Arc::new(QueueEntry {
-                    id,
-                    record: decode(value)?,
-                });
+                let record: QueueRecord = decode(value)?;
+                let leader = self
+                    .queue(id)
+                    .map_or(record.home, |old| old.leader())
+                    .0
+                    .into();
+                let entry = Arc::new(QueueEntry { id, record, leader });
                 self.add_queue(entry.clone());
                 effects.queues_added.push(entry);
             }
@@ -269,9 +314,11 @@ impl Catalog {
 
     fn add_queue(&mut self, entry: Arc<QueueEntry>) {
         self.remove_queue(entry.id);
+        self.count_load(&entry, 1);
 
         let rank = |entry: &QueueEntry| {
             (
+                !entry.is_mirrored(),
                 !entry.record.is_stored(),
                 entry.record.owner.is_some(),
                 entry.id,
@@ -284,6 +331,7 @@ impl Catalog {
 
     fn remove_queue(&mut self, id: QueueId) {
         if let Some(entry) = self.queues.remove(&id) {
+            self.count_load(&entry, -1);
             self.queue_names
                 .remove(entry.record.vhost, &entry.record.name, &entry);
         }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use warren_cluster::NodeId;
 
 use crate::exchange::{Binding, ExchangeKind};
+use crate::log::Placement;
 use crate::message::Table;
 use crate::queue::{ChannelId, QueueId};
 use crate::storage;
@@ -73,15 +74,32 @@ pub struct ExchangeRecord {
 pub struct QueueRecord {
     pub vhost: VhostId,
     pub name: Arc<str>,
+    /// Where a local queue lives, or a mirrored one was first led.
     pub home: NodeId,
     pub is_durable: bool,
     pub is_auto_delete: bool,
     /// The connection that an exclusive queue belongs to.
     pub owner: Option<ClientId>,
     pub arguments: Table,
+    pub mirrored: Option<Mirrored>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mirrored {
+    /// How many replicas it should have, once the roster has that many nodes.
+    pub size: usize,
+    pub placement: Placement,
 }
 
 impl QueueRecord {
+    /// The nodes that hold its messages.
+    pub fn nodes(&self) -> &[NodeId] {
+        match &self.mirrored {
+            Some(mirrored) => &mirrored.placement.replicas,
+            None => std::slice::from_ref(&self.home),
+        }
+    }
+
     /// Whether it, and its bindings, outlast the boot that declared it.
     pub fn is_stored(&self) -> bool {
         self.is_durable

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use warren_cluster::Boot;
 
 use super::consuming::Verdict;
+use super::failover::Search;
 use super::outbox::Outbox;
 use super::{Event, Session};
 use crate::broker::forwarding::{Port, Reach};
@@ -29,10 +30,11 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Attachment {
     pub queue: Arc<QueueEntry>,
     pub epoch: Epoch,
-    /// The way to the queue, or when to stop waiting for one.
+    /// The way to the queue. Without one: when to give a local queue up, or ask a replica again.
     pub port: Result<Port, Instant>,
     /// The boot of the queue's node that the last link led to.
     home_boot: Option<Boot>,
+    pub search: Option<Search>,
     pub outbox: Outbox,
     pub settlement: Settlement,
     /// The latest acks that went into a link. A queue ignores those that it has already had.
@@ -107,7 +109,7 @@ impl Attachment {
     }
 
     fn take_settlement(&mut self) -> Option<Settlement> {
-        if let Ok(Port::Remote(_)) = self.port {
+        if matches!(self.port, Ok(Port::Remote(_))) || self.queue.is_mirrored() {
             self.remember_removals();
         }
 
@@ -139,6 +141,7 @@ impl Session {
             epoch: self.next_epoch(),
             home_boot: port.as_ref().ok().and_then(Port::peer_boot),
             port,
+            search: None,
             outbox: Outbox::new(self.publishing.published),
             settlement: Settlement::default(),
             sent_removals: VecDeque::new(),
@@ -184,11 +187,18 @@ impl Session {
         queue: &QueueEntry,
         give_up_at: Option<Instant>,
     ) -> Result<Port, Instant> {
-        if queue.record.home != self.id.node {
+        if queue.record.home != self.id.node || queue.is_mirrored() {
             self.register();
         }
 
-        let give_up_at = match self.client.broker.reach(queue) {
+        let broker = &self.client.broker;
+        let reach = match queue.is_mirrored() {
+            true => broker
+                .port_to_replica(queue, None)
+                .map_or(Reach::Down, Reach::Open),
+            false => broker.reach(queue),
+        };
+        let give_up_at = match reach {
             Reach::Open(port) => return Ok(port),
             Reach::Interrupted => give_up_at.unwrap_or_else(|| Instant::now() + REATTACH_TIME),
             Reach::Down => Instant::now(),
@@ -215,6 +225,10 @@ impl Session {
                 attachment.touch(&mut self.touched);
             }
             if is_open {
+                continue;
+            }
+            if attachment.queue.is_mirrored() {
+                self.recheck_mirrored(id);
                 continue;
             }
 
@@ -252,6 +266,7 @@ impl Session {
     /// a message and then lost it, and would deliver a resent copy as if it were new.
     fn note_home_boot(&mut self, id: QueueId, boot: Boot) {
         let attachment = self.attachments.get_mut(&id);
+        let attachment = attachment.filter(|attachment| !attachment.queue.is_mirrored());
         let before = attachment.and_then(|attachment| attachment.home_boot.replace(boot));
 
         if before.is_some_and(|before| before != boot) {
@@ -261,7 +276,7 @@ impl Session {
     }
 
     /// Starts a new epoch on a new way, and tells the queue all that it may have lost.
-    fn resume(&mut self, id: QueueId, port: Result<Port, Instant>) {
+    pub(super) fn resume(&mut self, id: QueueId, port: Result<Port, Instant>) {
         if let Some(boot) = port.as_ref().ok().and_then(Port::peer_boot) {
             self.note_home_boot(id, boot);
         }
@@ -272,6 +287,7 @@ impl Session {
         };
 
         (attachment.epoch, attachment.port) = (epoch, port);
+        attachment.touch(&mut self.touched);
         attachment.outbox.rewind();
         attachment.settlement.grants.clear();
         let in_doubt = attachment.sent_removals.drain(..);
@@ -324,14 +340,12 @@ impl Session {
         };
         (attachment.is_touched, attachment.was_used) = (false, true);
 
+        let nodes = attachment.queue.record.nodes();
         let is_blocked = attachment.outbox.unsent_size() > 0
-            && forwarding.has_alarm(attachment.queue.record.home);
-        let settlement = attachment
-            .port
-            .is_ok()
-            .then(|| attachment.take_settlement())
-            .flatten();
-        if let Ok(port) = &attachment.port {
+            && nodes.iter().any(|node| forwarding.has_alarm(*node));
+        let is_open = attachment.port.is_ok() && attachment.search.is_none();
+        let settlement = is_open.then(|| attachment.take_settlement()).flatten();
+        if let Some(port) = attachment.port.as_ref().ok().filter(|_| is_open) {
             let send = |action, batches| {
                 let request = Request::new(id, self.id, attachment.epoch, action);
                 port.send(Request { batches, ..request }, &self.inbox);

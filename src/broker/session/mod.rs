@@ -8,6 +8,7 @@ mod attachment;
 mod confirms;
 mod consuming;
 mod credit;
+mod failover;
 mod outbox;
 mod permit;
 mod publishing;
@@ -199,6 +200,10 @@ impl Session {
                     Answer::Done => Ok(Reply::Done),
                     Answer::Purged(count) => Ok(Reply::Purged(count)),
                     Answer::Counts(counts) => Ok(Reply::Counts(counts)),
+                    Answer::Refused(refusal) => {
+                        let name = &attachment.queue.record.name;
+                        Err(Error::refused(refusal, self.client.queue_resource(name)))
+                    }
                     Answer::InExclusiveUse => {
                         let name = &attachment.queue.record.name;
                         Err(Error::InExclusiveUse(self.client.queue_resource(name)))
@@ -217,6 +222,12 @@ impl Session {
                     }
                 };
                 self.finish_call(call, reply);
+            }
+            News::Resumed => self.finish_search(queue),
+            News::Moved(leader) => self.seek_leader(queue, leader),
+            // One replica does not speak for the queue. The catalog says if it is gone.
+            News::Deleted | News::Down if attachment.queue.is_mirrored() => {
+                self.seek_leader(queue, None)
             }
             News::Deleted => self.end_attachment(queue, Ending::Deleted),
             News::Down => self.end_attachment(queue, Ending::Down),

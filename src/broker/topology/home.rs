@@ -1,4 +1,5 @@
 //! Changes to a queue's record and bindings. Its home makes them, whichever node is asked.
+//! Any node makes them for a mirrored queue.
 //! While the home is down, any node may unbind or delete, and the home learns of it on return.
 
 use std::time::Duration;
@@ -51,7 +52,7 @@ impl Broker {
     ) -> Outcome {
         let deadline = Instant::now() + REATTACH_TIME;
 
-        while queue.record.home != self.cluster.node_id() {
+        while !queue.is_mirrored() && queue.record.home != self.cluster.node_id() {
             match self.reach(queue) {
                 Reach::Open(Port::Remote(link)) => {
                     if let Ok(reply) = link.request(storage::encode(&operation).into()).await {
@@ -151,7 +152,12 @@ impl Broker {
         id: QueueId,
         conditions: Conditions,
     ) -> Outcome {
-        let count = match self.homes.get(id) {
+        let is_mirrored = self
+            .catalog
+            .read()
+            .queue(id)
+            .is_some_and(|queue| queue.is_mirrored());
+        let count = match self.homes.get(id).filter(|_| !is_mirrored) {
             Some(queue) => queue.delete(conditions).await.map_err(HomeError::Refused)?,
             None => 0,
         };
@@ -160,9 +166,9 @@ impl Broker {
         Ok(count)
     }
 
-    pub(in crate::broker) fn delete_in_background(&self, id: QueueId) {
+    pub(in crate::broker) fn remove_in_background(&self, id: QueueId) {
         self.spawn(move |broker| async move {
-            let _ = broker.delete_here(id, Conditions::default()).await;
+            let _ = broker.remove(|removal| removal.queue(id)).await;
         });
     }
 

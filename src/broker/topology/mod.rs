@@ -4,6 +4,8 @@ mod bindings;
 mod equivalence;
 mod exchanges;
 mod home;
+mod placement;
+mod queue_type;
 mod queues;
 mod removal;
 

@@ -1,4 +1,4 @@
-//! Declares, counts, purges and deletes queues. A new queue lives on the declaring node.
+//! Declares, counts, purges and deletes queues. A new local queue lives on the declaring node.
 
 use std::sync::Arc;
 
@@ -6,14 +6,15 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use warren_cluster::Write;
 
-use super::equivalence::{Comparison, show, type_name};
+use super::equivalence::Comparison;
 use super::home::{HomeError, Operation};
+use super::queue_type::{GROUP_SIZE, LEADER_LOCATOR, QUEUE_TYPE, queue_type};
 use super::{check_name, warn_of_idle_arguments};
 use crate::broker::agent::Agent;
 use crate::broker::catalog::{Key, QueueRecord};
 use crate::broker::{Client, Conditions, Counts, Error, QueueEntry, Reply};
-use crate::message::{Table, Value};
-use crate::queue::{Call, QueueId, Refusal};
+use crate::message::Table;
+use crate::queue::{Call, QueueId};
 use crate::storage;
 
 /// The arguments that must match when a queue is declared again, in the order of checking.
@@ -29,10 +30,9 @@ const DEFINING_ARGUMENTS: &[&str] = &[
     "x-queue-mode",
     "x-queue-version",
     "x-single-active-consumer",
-    "x-queue-leader-locator",
+    GROUP_SIZE,
+    LEADER_LOCATOR,
 ];
-
-const QUEUE_TYPE: &str = "x-queue-type";
 
 #[derive(Debug)]
 pub struct QueueDeclaration {
@@ -65,6 +65,7 @@ impl Client {
             is_auto_delete: declaration.is_auto_delete,
             owner: declaration.is_exclusive.then_some(self.id),
             arguments: declaration.arguments,
+            mirrored: None,
         };
         if !is_named {
             return self.create_queue(record).await;
@@ -126,23 +127,8 @@ impl Client {
         Ok(Some(entry))
     }
 
-    async fn create_queue(&self, record: QueueRecord) -> Result<(Arc<str>, Counts), Error> {
-        let refusal = match record.arguments.get(QUEUE_TYPE) {
-            None => None,
-            Some(Value::String(name)) if name == b"classic" => None,
-            Some(name @ Value::String(_)) => {
-                Some(format!("\"unsupported queue type '{}'\"", show(name)))
-            }
-            Some(other) => Some(format!("{{unacceptable_type,{}}}", type_name(other))),
-        };
-        if let Some(reason) = refusal {
-            return Err(Error::InvalidArgument {
-                argument: QUEUE_TYPE,
-                resource: self.queue_resource(&record.name),
-                reason,
-            });
-        }
-
+    async fn create_queue(&self, mut record: QueueRecord) -> Result<(Arc<str>, Counts), Error> {
+        self.settle_type(&mut record)?;
         warn_of_idle_arguments(&record.name, &record.arguments);
 
         let id = QueueId(self.broker.new_id());
@@ -181,6 +167,10 @@ impl Client {
             found => found?,
         };
 
+        if queue.is_mirrored() {
+            return self.delete_mirrored(&queue, conditions).await;
+        }
+
         match self
             .broker
             .at_home(&queue, Operation::Delete(queue.id, conditions))
@@ -195,22 +185,33 @@ impl Client {
         }
     }
 
+    /// Its leader checks the conditions. With none to check, it can be deleted without a leader.
+    async fn delete_mirrored(
+        &self,
+        queue: &Arc<QueueEntry>,
+        conditions: Conditions,
+    ) -> Result<u64, Error> {
+        let count = match Agent::new(self).call(queue, Call::Delete(conditions)).await {
+            Ok(Reply::Purged(count)) => count,
+            Ok(_) | Err(Error::NotFound(_)) => 0,
+            Err(Error::NoLeader(_)) if !conditions.if_empty && !conditions.if_unused => 0,
+            Err(error) => return Err(error),
+        };
+
+        let removed = self.broker.delete_here(queue.id, conditions).await;
+        removed
+            .map(|_| count)
+            .map_err(|error| self.explain(queue, error))
+    }
+
     pub(super) fn explain(&self, queue: &QueueEntry, error: HomeError) -> Error {
         let resource = self.queue_resource(&queue.record.name);
 
         match error {
             HomeError::Missing => Error::NotFound(resource),
-            HomeError::Refused(Refusal::InUse) => Error::InUse(resource),
-            HomeError::Refused(Refusal::NotEmpty) => Error::NotEmpty(resource),
+            HomeError::Refused(refusal) => Error::refused(refusal, resource),
             HomeError::Down => self.home_down(queue),
             HomeError::NotStored(cause) => Error::NotStored(cause),
         }
-    }
-}
-
-fn queue_type(record: &QueueRecord) -> String {
-    match record.arguments.get(QUEUE_TYPE) {
-        Some(value) => show(value),
-        None => "classic".into(),
     }
 }

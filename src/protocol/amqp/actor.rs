@@ -10,14 +10,13 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use tokio::sync::watch;
 use tokio::time::Instant;
-use warren_cluster::host::{Stream, wake_after_round};
+use warren_cluster::host::{Stream, Timer, wake_after_round};
 
 use super::Config;
 use super::codec::{FRAME_OVERHEAD, write_heartbeat};
 use super::connection::{Connection, Farewell, Phase};
 use super::exception::Code;
 use crate::broker::Broker;
-use crate::log::Timer;
 use crate::protocol::Admission;
 use crate::protocol::mailbox::{Mail, Tray};
 use crate::protocol::wire::Input;

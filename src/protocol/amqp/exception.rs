@@ -156,7 +156,7 @@ impl Exception {
 impl From<Error> for Box<Exception> {
     fn from(error: Error) -> Self {
         let code = match error {
-            Error::NotFound(_) | Error::HomeDown { .. } => Code::NotFound,
+            Error::NotFound(_) | Error::HomeDown { .. } | Error::NoLeader(_) => Code::NotFound,
             Error::NoVhost(_) => Code::NotAllowed,
             Error::ReservedName { .. }
             | Error::DefaultExchange
@@ -166,6 +166,8 @@ impl From<Error> for Box<Exception> {
             Error::Locked(_) => Code::ResourceLocked,
             Error::Inequivalent { .. }
             | Error::InvalidArgument { .. }
+            | Error::InvalidProperty(..)
+            | Error::NoMajorityToCreate(_)
             | Error::UnknownExchangeKind(_)
             | Error::InvalidBinding(_)
             | Error::InUse(_)

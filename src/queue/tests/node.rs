@@ -126,7 +126,7 @@ impl Node {
         let setup = Setup {
             id,
             log,
-            on_auto_delete: None,
+            on_self_deletion: None,
         };
         self.queues
             .insert(id, Queue::start(&self.context, 0, setup));

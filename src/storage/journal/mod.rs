@@ -35,7 +35,7 @@ const RECORD_HEADER_SIZE: usize = 12;
 
 /// A record's place in the journal, counted from 1 over the life of the data directory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct RecordNumber(u64);
+pub struct RecordNumber(pub u64);
 
 /// The bytes of a record: a small head, then bodies that are shared and not copied.
 #[derive(Debug, Default)]

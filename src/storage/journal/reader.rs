@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::atomic::Ordering;
 
 use warren_cluster::host::{Access, File, SECTOR_SIZE};
 
@@ -65,6 +66,7 @@ pub fn replay(
 
             if header.first > replayed.next_batch {
                 replayed.batches_lost += header.first - replayed.next_batch;
+                storage.has_lost_records.store(true, Ordering::Relaxed);
                 if suspects.is_empty() {
                     // Nothing was unreadable, so the file before was cut short or is missing.
                     suspects.extend(replayed.files.last().map(|&(previous, _)| previous));

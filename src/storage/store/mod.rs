@@ -102,7 +102,13 @@ impl MessageStore {
         self.tail = self.tail.max(position);
     }
 
-    pub fn append(&mut self, batch: Batch, is_persistent: bool) {
+    /// Adds messages from a position on, but for those whose positions are already past.
+    pub fn append_at(&mut self, first: Position, mut batch: Batch, is_persistent: bool) {
+        if first < self.tail {
+            batch.split_to(self.tail - first, usize::MAX);
+        }
+        self.skip_to(first);
+
         let count = batch.count();
         if count == 0 {
             return;
@@ -120,12 +126,32 @@ impl MessageStore {
     /// Live messages from the start of `positions`, which must all be live, or `None` while they
     /// are being fetched. The last may overshoot `size_max`.
     pub fn read(&mut self, positions: Range<Position>, size_max: usize) -> Option<Batch> {
-        let found = self.fresh.read(positions.clone(), size_max);
-        let found = found.or_else(|| self.cached.read(positions.clone(), size_max));
+        let found = self.find(positions.clone(), size_max);
 
         self.cursor = positions.start + found.as_ref().map_or(0, Batch::count);
         self.paging.note_read(found.is_some());
         found
+    }
+
+    /// As `read`, for a second reader, which leaves the first one's reading ahead alone.
+    pub fn read_aside(&mut self, positions: Range<Position>, size_max: usize) -> Option<Batch> {
+        let found = self.find(positions.clone(), size_max);
+        if found.is_none() {
+            self.paging.note_miss_aside(positions.start);
+        }
+        found
+    }
+
+    fn find(&mut self, positions: Range<Position>, size_max: usize) -> Option<Batch> {
+        let found = self.fresh.read(positions.clone(), size_max);
+        found.or_else(|| self.cached.read(positions, size_max))
+    }
+
+    /// Drops every message, and starts again from the first position.
+    pub fn clear(&mut self) {
+        self.remove(0..self.tail);
+        (self.tail, self.cursor, self.snapshot_tail) = (0, 0, 0);
+        self.paging.start_over();
     }
 
     pub fn remove(&mut self, positions: Range<Position>) {

@@ -44,6 +44,8 @@ pub struct Paging {
     planned_end: Position,
     changes: VecDeque<Arc<Change>>,
     changes_done: u64,
+    /// So many of the first changes were planned before the store was cleared.
+    stale_changes: u64,
     /// Snapshots that wait until so many changes are done.
     barriers: Vec<(u64, oneshot::Sender<()>)>,
     changing: Option<BoxFuture<'static, io::Result<Changed>>>,
@@ -51,6 +53,9 @@ pub struct Paging {
     compaction: Option<BoxFuture<'static, ()>>,
     /// Whether the latest read found its messages, if there was one since the last poll.
     last_read: Option<bool>,
+    missed_aside: Option<Position>,
+    /// The two readers take turns.
+    was_aside: bool,
     is_behind: bool,
     may_be_sparse: bool,
     wants_checkpoint: bool,
@@ -119,6 +124,16 @@ impl Change {
 impl Paging {
     pub fn note_read(&mut self, was_found: bool) {
         self.last_read = Some(was_found);
+    }
+
+    pub fn note_miss_aside(&mut self, position: Position) {
+        self.missed_aside = Some(position);
+    }
+
+    /// Positions are about to be used again, so no write that is under way may speak for them.
+    pub fn start_over(&mut self) {
+        (self.planned_end, self.reading, self.missed_aside) = (0, None, None);
+        self.stale_changes = self.changes_done + self.changes.len() as u64;
     }
 
     pub fn note_removal(&mut self) {
@@ -336,6 +351,7 @@ impl MessageStore {
         };
 
         match &*change {
+            Change::Write { .. } if self.paging.changes_done < self.paging.stale_changes => {}
             Change::Write { file, reaches, .. } => {
                 if let Some(segment) = self.segment_with(reaches.end - 1, file.number()) {
                     segment.written = *reaches;
@@ -403,9 +419,14 @@ impl MessageStore {
             return false;
         }
 
-        let from = match self.paging.last_read.take() {
-            Some(false) => self.cursor,
-            Some(true) if !is_pressed => {
+        let is_others_turn = self.paging.was_aside && self.paging.last_read == Some(false);
+        let aside = self.paging.missed_aside.take_if(|_| !is_others_turn);
+        self.paging.was_aside = aside.is_some();
+
+        let from = match aside.ok_or_else(|| self.paging.last_read.take()) {
+            Ok(position) => position,
+            Err(Some(false)) => self.cursor,
+            Err(Some(true)) if !is_pressed => {
                 let covered = self.cached.covered_from(self.cursor, &self.live);
                 let ahead = self.cached.from(self.cursor).map(|(_, batch)| batch.size());
                 if ahead.sum::<usize>() > READ_SIZE {

@@ -1,0 +1,222 @@
+//! What a replica does between elections: it keeps its log short and, if it leads, brings the
+//! group's members to the wanted nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{ChangeMembers, EmptyNode, LogIdOptionExt};
+use tokio::time::{Instant, sleep};
+
+use super::Group;
+use super::network::RETAINED_SIZE_MAX;
+use super::types::{Membership, ReplicaId, entry_size};
+
+/// A few applied entries are kept, so that a new leader can send them to a follower that is a
+/// little behind. Twice as many start a purge.
+const KEPT_SIZE: usize = 128 << 10;
+
+/// After this long, even those few go.
+const KEPT_TIME: Duration = Duration::from_secs(2);
+
+/// A learner votes once it is this few entries behind.
+const PROMOTION_LAG_MAX: u64 = 64;
+const PROMOTION_POLL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub term: u64,
+    pub replicas: Vec<ReplicaStatus>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReplicaStatus {
+    pub id: ReplicaId,
+    pub is_voter: bool,
+    pub is_reachable: bool,
+    /// The entries that it lacks. Only a leader knows, and only of replicas that have answered.
+    pub lag: Option<u64>,
+}
+
+impl Group {
+    /// The latest in the log, committed or not.
+    pub(super) fn membership(&self) -> Arc<Membership> {
+        match &self.raft {
+            Some(raft) => raft
+                .server_metrics()
+                .borrow_watched()
+                .membership_config
+                .clone(),
+            None => self.replica.membership.clone().into(),
+        }
+    }
+
+    /// How far each replica has stored the log, if this one leads.
+    fn matched(&self) -> BTreeMap<ReplicaId, u64> {
+        let data = self.raft.as_ref().map(|raft| raft.data_metrics());
+        let replication = data.and_then(|data| data.borrow_watched().replication.clone());
+        let known = replication
+            .into_iter()
+            .flatten()
+            .filter(|(_, matched)| matched.is_some());
+        known
+            .map(|(id, matched)| (id, matched.next_index()))
+            .collect()
+    }
+
+    pub fn status(&self) -> Status {
+        let (membership, matched, shared) =
+            (self.membership(), self.matched(), self.shared.borrow());
+        let voters: BTreeSet<_> = membership.voter_ids().collect();
+        let end = shared.last().next_index();
+
+        let replicas = membership.nodes().map(|(&id, _)| ReplicaStatus {
+            id,
+            is_voter: voters.contains(&id),
+            is_reachable: shared.is_reachable(id),
+            lag: matched.get(&id).map(|matched| end.saturating_sub(*matched)),
+        });
+        Status {
+            term: shared.vote.map_or(0, |vote| vote.leader_id.term),
+            replicas: replicas.collect(),
+        }
+    }
+
+    pub(super) fn purge_if_long(&mut self) {
+        let size = self.shared.borrow().entries_size;
+
+        if size == 0 {
+            self.purge_at = None;
+        } else if size > self.size_at_purge + 2 * KEPT_SIZE {
+            self.purge(KEPT_SIZE);
+        } else {
+            self.size_at_purge = self.size_at_purge.min(size);
+            let is_purgeable = self.replica.applied > self.shared.borrow().purged;
+            if is_purgeable && self.purge_at.is_none() {
+                self.purge_at = Some(Instant::now() + KEPT_TIME);
+            }
+        }
+    }
+
+    /// Drops applied entries beyond the newest `kept_size`, except what a follower is about to get.
+    pub(super) fn purge(&mut self, kept_size: usize) {
+        let shared = self.shared.borrow();
+        let mut end = self.replica.applied.next_index();
+
+        if self.leads() && shared.entries_size < RETAINED_SIZE_MAX {
+            let (membership, matched) = (self.membership(), self.matched());
+            let followers = membership
+                .nodes()
+                .filter(|(id, _)| **id != shared.id && shared.is_reachable(**id));
+            end = followers
+                .map(|(id, _)| matched.get(id).copied().unwrap_or(0))
+                .fold(end, u64::min);
+        }
+
+        let mut size = 0;
+        let last = shared
+            .entries
+            .range(shared.locate(..end))
+            .rev()
+            .find(|entry| {
+                size += entry_size(entry);
+                size > kept_size
+            });
+        let last = last.map(|entry| entry.log_id.index);
+        self.size_at_purge = shared.entries_size;
+        drop(shared);
+
+        let Some(last) = last else {
+            return;
+        };
+        self.with_raft(async move |raft| {
+            // openraft purges only what a snapshot covers. Ours takes no time to build.
+            let mut snapshots = raft.watch_snapshot_progress();
+            while snapshots.get().next_index() <= last {
+                if raft.trigger().snapshot().await.is_err() || snapshots.changed().await.is_err() {
+                    return;
+                }
+            }
+            let _ = raft.trigger().purge_log(last).await;
+        });
+    }
+
+    /// Takes one step toward the wanted members: new ones join as learners and vote once they have
+    /// caught up. Unwanted ones leave only then.
+    pub(super) fn reconfigure(&mut self) {
+        if self.is_reconfiguring.get()
+            || !self.is_serving
+            || !self.wanted.contains(&self.replica.id.node)
+        {
+            return;
+        }
+
+        let (membership, status) = (self.membership(), self.status());
+        let members: BTreeSet<_> = membership.nodes().map(|(id, _)| *id).collect();
+        let voters: BTreeSet<_> = membership.voter_ids().collect();
+        let wanted: BTreeSet<_> = self
+            .wanted
+            .iter()
+            .map(|&node| {
+                let stranger = self.shared.borrow().strangers.get(&node).copied();
+                let mut known = members.iter().filter(|id| id.node == node).copied();
+                let learner = known.clone().find(|id| !voters.contains(id));
+                let own = (node == self.replica.id.node).then_some(self.replica.id);
+                own.or(stranger)
+                    .or(learner)
+                    .or(known.next())
+                    .unwrap_or(ReplicaId::first(node))
+            })
+            .collect();
+
+        let is_joint = membership.get_joint_config().len() > 1;
+        if wanted == voters && wanted == members && !is_joint {
+            return;
+        }
+
+        let ready = status.replicas.iter().filter(|replica| {
+            wanted.contains(&replica.id)
+                && (replica.is_voter || replica.lag.is_some_and(|lag| lag < PROMOTION_LAG_MAX))
+        });
+        let ready: BTreeSet<_> = ready.map(|replica| replica.id).collect();
+        let idle_learners = &(&members - &voters) - &wanted;
+
+        let change = if is_joint {
+            membership
+                .get_joint_config()
+                .last()
+                .cloned()
+                .map(ChangeMembers::ReplaceAllVoters)
+        } else if !wanted.is_subset(&members) {
+            Some(ChangeMembers::AddNodes(
+                wanted.iter().map(|id| (*id, EmptyNode {})).collect(),
+            ))
+        } else if !idle_learners.is_empty() {
+            Some(ChangeMembers::RemoveNodes(idle_learners))
+        } else if ready == wanted {
+            Some(ChangeMembers::ReplaceAllVoters(ready))
+        } else if wanted
+            .iter()
+            .any(|id| !ready.contains(id) && self.shared.borrow().is_reachable(*id))
+        {
+            None
+        } else {
+            return;
+        };
+
+        let (is_reconfiguring, has_news) = (self.is_reconfiguring.clone(), self.has_news.clone());
+        is_reconfiguring.set(true);
+        self.with_raft(async move |raft| {
+            let is_changed = match change {
+                Some(change) => raft.change_membership(change, false).await.is_ok(),
+                None => false,
+            };
+            if !is_changed {
+                sleep(PROMOTION_POLL).await;
+            }
+            is_reconfiguring.set(false);
+            has_news.set(true);
+        });
+    }
+}

@@ -1,0 +1,56 @@
+//! Chooses the nodes for a mirrored queue's replicas.
+
+use std::collections::BTreeMap;
+
+use warren_cluster::NodeId;
+
+use crate::broker::Broker;
+use crate::broker::boot::ZONE_FACT;
+
+impl Broker {
+    /// Adds nodes until there are `size`, or no more in the roster. It prefers nodes that are up,
+    /// then zones that have the fewest of these replicas, then nodes with the fewest of all.
+    pub(in crate::broker) fn add_replicas(&self, replicas: &mut Vec<NodeId>, size: usize) {
+        let members = self.cluster.members();
+        let zones: BTreeMap<_, _> = members
+            .iter()
+            .map(|member| (member.id, self.cluster.fact(member.id, ZONE_FACT)))
+            .collect();
+        let catalog = self.catalog.read();
+
+        while replicas.len() < size {
+            let candidates = members
+                .iter()
+                .filter(|member| !replicas.contains(&member.id));
+            let best = candidates.min_by_key(|member| {
+                let zone = zones.get(&member.id).filter(|zone| zone.is_some());
+                let neighbours = replicas
+                    .iter()
+                    .filter(|other| zone.is_some() && zones.get(other) == zone);
+                (
+                    !member.up,
+                    neighbours.count(),
+                    catalog.load(member.id).replicas,
+                    member.number,
+                )
+            });
+
+            match best {
+                Some(member) => replicas.push(member.id),
+                None => return,
+            }
+        }
+    }
+
+    /// The node that is up and has been made the first leader of the fewest mirrored queues.
+    pub(super) fn least_led_node(&self) -> NodeId {
+        let members = self
+            .cluster
+            .members()
+            .into_iter()
+            .filter(|member| member.up);
+        let catalog = self.catalog.read();
+        let least = members.min_by_key(|member| catalog.load(member.id).founded);
+        least.map_or(self.cluster.node_id(), |member| member.id)
+    }
+}

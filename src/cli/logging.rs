@@ -36,8 +36,15 @@ fn targets(level: LevelFilter) -> Targets {
         _ => level.min(LevelFilter::WARN),
     };
 
+    // openraft reports every failed request of every group. The node's own log says why once.
+    let raft_level = match level {
+        LevelFilter::TRACE => level,
+        _ => LevelFilter::OFF,
+    };
+
     Targets::new()
         .with_default(library_level)
+        .with_target("openraft", raft_level)
         .with_target("warren", level)
 }
 

@@ -443,6 +443,9 @@ impl Group {
             while metrics.changed().await.is_ok() {
                 has_news.set(true);
             }
+            if let Err(error) = &raft.metrics().borrow_watched().running_state {
+                tracing::error!(%error, "a replica has stopped");
+            }
         });
     }
 

@@ -37,6 +37,8 @@ pub enum Event {
     NodeDown(NodeId),
     /// Repeated at every start, for each node ever forgotten.
     NodeForgotten(NodeId),
+    /// A node has joined, been succeeded or forgotten, or changed its seat.
+    RosterChanged,
     /// A peer's facts have changed.
     FactsChanged(NodeId),
 }

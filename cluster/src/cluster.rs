@@ -1,5 +1,6 @@
 //! One node's handle on its cluster.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -56,6 +57,15 @@ impl Cluster {
     /// The roster, by member number.
     pub fn members(&self) -> Vec<Member> {
         self.0.view.read().members()
+    }
+
+    /// The nodes whose names other nodes have taken over, with those names. They may still return.
+    pub fn succeeded(&self) -> BTreeMap<NodeId, String> {
+        self.0.view.read().succeeded.clone()
+    }
+
+    pub fn forgotten(&self) -> BTreeSet<NodeId> {
+        self.0.view.read().forgotten.clone()
     }
 
     /// True of this node too.

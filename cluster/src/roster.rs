@@ -78,6 +78,11 @@ impl Roster {
         seats.filter(|(_, seat)| !seat.succeeded)
     }
 
+    pub fn succeeded(&self) -> impl Iterator<Item = (NodeId, &Seat)> {
+        let seats = self.seats.iter().map(|(node, seat)| (*node, seat));
+        seats.filter(|(_, seat)| seat.succeeded)
+    }
+
     /// Also finds a seat that has been succeeded.
     pub fn seat(&self, node: NodeId) -> Option<&Seat> {
         self.seats.get(&node)

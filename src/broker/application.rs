@@ -25,7 +25,10 @@ impl Application for Broker {
 
         // Under the lock, so that whoever finds a record also finds its queue.
         let here = self.cluster.node_id();
-        for entry in &effects.queues_added {
+        for entry in effects.queues_added.values() {
+            if entry.is_mirrored() {
+                self.upkeep.note_placement();
+            }
             if entry.record.nodes().contains(&here) || self.homes.get(entry.id).is_some() {
                 self.homes.start(self, entry);
             }
@@ -75,6 +78,7 @@ impl Application for Broker {
     }
 
     fn event(&self, event: Event) {
+        self.upkeep.note_cluster_event();
         if let Event::LinkUp(_) | Event::LinkDown(_) = event {
             self.homes
                 .replicas()
@@ -95,6 +99,7 @@ impl Application for Broker {
                     self.homes.for_each(|queue| queue.node_is_down(node));
                 }
             }
+            Event::RosterChanged => return,
             Event::FactsChanged(node) => return self.read_alarm(node),
         }
         self.forwarding.recheck_all();

@@ -14,7 +14,7 @@ use warren_cluster::{Cluster, Stored};
 
 use super::access::User;
 use super::catalog::{CATALOG_LOG, CatalogStore, Key, VhostId, VhostRecord};
-use super::{Broker, Forwarding, Homes, Metrics, Shared};
+use super::{Broker, Forwarding, Homes, Metrics, Shared, Upkeep};
 use crate::log::{Log, Replay};
 use crate::queue::{self, QueueContext, QueueId, QueueState};
 use crate::storage::{
@@ -127,6 +127,7 @@ impl Broker {
             in_transit: Budget::new(config.limits.memory_budget / 2),
             is_ready: false.into(),
             is_draining: false.into(),
+            upkeep: Upkeep::default(),
             last_channel: AtomicU64::new(0),
             metrics: Metrics::new(registry)?,
         }));
@@ -142,6 +143,7 @@ impl Broker {
         if let Some(zone) = &config.zone {
             broker.cluster.set_fact(ZONE_FACT, zone);
         }
+        broker.start_upkeep();
         Ok(broker)
     }
 }

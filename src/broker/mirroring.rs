@@ -32,6 +32,10 @@ impl Transport for GroupLinks {
     fn is_draining(&self) -> bool {
         self.broker.is_draining.load(Ordering::Relaxed)
     }
+
+    fn note_serving(&self, is_serving: bool) {
+        self.broker.upkeep.note_serving(self.queue, is_serving);
+    }
 }
 
 impl Broker {

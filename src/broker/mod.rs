@@ -12,6 +12,8 @@ mod homes;
 mod merge;
 mod metrics;
 mod mirroring;
+pub mod operations;
+mod requests;
 mod session;
 mod topology;
 
@@ -36,6 +38,7 @@ use self::forwarding::Forwarding;
 pub use self::forwarding::Mailbox;
 use self::homes::Homes;
 use self::metrics::Metrics;
+use self::operations::Upkeep;
 pub use self::session::{
     Confirm, Content, Deliveries, DeliveryTag, Event, Reply, Session, Socket, Subscription, Verdict,
 };
@@ -64,6 +67,7 @@ pub struct Shared {
     is_ready: AtomicBool,
     /// The node hands its leaderships over, and takes none that another node can.
     is_draining: AtomicBool,
+    upkeep: Upkeep,
     metrics: Metrics,
 }
 

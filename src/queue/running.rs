@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use warren_cluster::NodeId;
 use warren_cluster::group::{Kept, Status};
@@ -23,7 +24,7 @@ use crate::log::{Log, Mirror, Mirroring, Shift};
 const SEEKER_PATIENCE: Duration = Duration::from_millis(500);
 
 /// One replica's view of its group.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub leader: Option<NodeId>,
     /// The queue's counts, if this replica serves it.

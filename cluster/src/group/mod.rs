@@ -67,6 +67,9 @@ pub trait Transport: Send + Sync {
 
     /// Whether this node should lead only if no other can.
     fn is_draining(&self) -> bool;
+
+    /// Called when the replica starts to serve, and when it stops or is dropped.
+    fn note_serving(&self, _is_serving: bool) {}
 }
 
 pub enum Event {
@@ -318,6 +321,7 @@ impl Group {
                 |last: types::LogId| Some(last.leader_id) == shared.vote.map(|vote| vote.leader_id);
             if self.replica.applied == shared.last() && self.replica.applied.is_some_and(is_own) {
                 self.is_serving = true;
+                shared.transport.note_serving(true);
                 return Some(Event::StartServing);
             }
         }
@@ -332,6 +336,7 @@ impl Group {
     fn stop_serving(&mut self) -> Event {
         (self.is_serving, self.is_stale, self.stalls_at) = (false, true, None);
         self.unsent.clear();
+        self.shared.borrow().transport.note_serving(false);
         Event::StopServing
     }
 
@@ -467,6 +472,9 @@ impl Drop for Group {
         }
 
         let mut shared = self.shared.borrow_mut();
+        if self.is_serving {
+            shared.transport.note_serving(false);
+        }
         shared.has_owner = false;
         shared.work.clear();
         shared.unanswered.clear();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ChangeMembers, EmptyNode, LogIdOptionExt};
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::Group;
@@ -24,13 +25,18 @@ const KEPT_TIME: Duration = Duration::from_secs(2);
 const PROMOTION_LAG_MAX: u64 = 64;
 const PROMOTION_POLL: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
+    pub id: ReplicaId,
+    pub generation: u64,
     pub term: u64,
+    /// The term and index of its last entry. Within a generation, the greater log is the better.
+    pub last_entry: Option<(u64, u64)>,
+    pub has_majority_in_reach: bool,
     pub replicas: Vec<ReplicaStatus>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ReplicaStatus {
     pub id: ReplicaId,
     pub is_voter: bool,
@@ -78,6 +84,10 @@ impl Group {
             lag: matched.get(&id).map(|matched| end.saturating_sub(*matched)),
         });
         Status {
+            id: shared.id,
+            generation: shared.generation,
+            last_entry: shared.last().map(|last| (last.leader_id.term, last.index)),
+            has_majority_in_reach: self.has_majority_in_reach(),
             term: shared.vote.map_or(0, |vote| vote.leader_id.term),
             replicas: replicas.collect(),
         }

@@ -194,6 +194,7 @@ impl Node {
             self.review(state, node);
             self.tell(state, Event::NodeForgotten(node));
         }
+        self.tell(state, Event::RosterChanged);
 
         self.wake_boot.notify_one();
         self.wake_dialer.notify_one();

@@ -9,6 +9,8 @@ use crate::{Link, Member, NodeId};
 #[derive(Default)]
 pub(crate) struct View {
     members: Vec<Member>,
+    pub succeeded: BTreeMap<NodeId, String>,
+    pub forgotten: BTreeSet<NodeId>,
     /// Includes this node.
     pub up: BTreeSet<NodeId>,
     /// Only the links that have caught up.
@@ -37,6 +39,10 @@ impl View {
 
         self.members = members.collect();
         self.members.sort_by_key(|member| member.number);
+
+        let succeeded = roster.succeeded().map(|(id, seat)| (id, seat.name.clone()));
+        self.succeeded = succeeded.collect();
+        self.forgotten = roster.forgotten.clone();
     }
 
     pub fn members(&self) -> Vec<Member> {

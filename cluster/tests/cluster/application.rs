@@ -102,7 +102,7 @@ fn transition(event: &Event) -> Option<(u64, &'static str, &'static str)> {
         Event::LinkUp(link) => Some((link.peer().0, "up", "linked")),
         Event::LinkDown(link) => Some((link.peer().0, "linked", "up")),
         Event::NodeDown(node) => Some((node.0, "up", "down")),
-        Event::NodeForgotten(_) | Event::FactsChanged(_) => None,
+        Event::NodeForgotten(_) | Event::RosterChanged | Event::FactsChanged(_) => None,
     }
 }
 

@@ -24,6 +24,7 @@ pub use self::record::{
 pub use self::store::{CATALOG_LOG, CatalogStore};
 use super::access::User;
 use crate::exchange::{BindingChange, Exchange};
+use crate::log::Placement;
 use crate::queue::QueueId;
 use crate::storage::decode;
 
@@ -66,7 +67,8 @@ pub struct Load {
 #[derive(Default)]
 pub struct Effects {
     pub bindings: BTreeMap<ExchangeId, Vec<BindingChange<Destination>>>,
-    pub queues_added: Vec<Arc<QueueEntry>>,
+    /// Also those that have changed, each as it last was.
+    pub queues_added: BTreeMap<QueueId, Arc<QueueEntry>>,
     pub queues_removed: Vec<QueueId>,
     /// Whether more than bindings has changed.
     pub changes_routes: bool,
@@ -81,6 +83,7 @@ pub struct Catalog {
     users: BTreeMap<String, User>,
     exchanges: HashMap<ExchangeId, Arc<ExchangeEntry>>,
     queues: BTreeMap<QueueId, Arc<QueueEntry>>,
+    placements: BTreeMap<(QueueId, u64), Placement>,
     loads: BTreeMap<NodeId, Load>,
     exchange_names: Names<ExchangeEntry>,
     queue_names: Names<QueueEntry>,
@@ -171,6 +174,12 @@ impl Catalog {
         self.queues.values()
     }
 
+    /// Those written since the queue was declared, by generation.
+    pub fn placements(&self, id: QueueId) -> impl Iterator<Item = &Placement> {
+        let of_queue = self.placements.range((id, 0)..=(id, u64::MAX));
+        of_queue.map(|(_, placement)| placement)
+    }
+
     pub fn load(&self, node: NodeId) -> Load {
         self.loads.get(&node).copied().unwrap_or_default()
     }
@@ -253,16 +262,15 @@ impl Catalog {
                     .buried
                     .extend(is_buried.then_some(Destination::Exchange(id)));
             }
-            (Key::Queue(id), Some(value)) => {
-                let record: QueueRecord = decode(value)?;
-                let leader = self
-                    .queue(id)
-                    .map_or(record.home, |old| old.leader())
-                    .0
-                    .into();
-                let entry = Arc::new(QueueEntry { id, record, leader });
-                self.add_queue(entry.clone());
-                effects.queues_added.push(entry);
+            (Key::Queue(id), Some(value)) => self.set_queue(id, decode(value)?, effects),
+            (Key::Placement(id, generation), Some(value)) => {
+                self.placements.insert((id, generation), decode(value)?);
+                if let Some(record) = self.queue(id).map(|queue| queue.record.clone()) {
+                    self.set_queue(id, record, effects);
+                }
+            }
+            (Key::Placement(id, generation), None) => {
+                self.placements.remove(&(id, generation));
             }
             (Key::Queue(id), None) => {
                 self.remove_queue(id);
@@ -310,6 +318,18 @@ impl Catalog {
             self.exchange_names
                 .remove(entry.record.vhost, &entry.record.name, &entry);
         }
+    }
+
+    fn set_queue(&mut self, id: QueueId, mut record: QueueRecord, effects: &mut Effects) {
+        if let Some((mirrored, latest)) = record.mirrored.as_mut().zip(self.placements(id).last()) {
+            mirrored.placement = latest.clone();
+        }
+
+        let leader = self.queue(id).map_or(record.home, |old| old.leader());
+        let leader = leader.0.into();
+        let entry = Arc::new(QueueEntry { id, record, leader });
+        self.add_queue(entry.clone());
+        effects.queues_added.insert(id, entry);
     }
 
     fn add_queue(&mut self, entry: Arc<QueueEntry>) {

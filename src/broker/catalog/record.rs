@@ -46,6 +46,10 @@ pub enum Key {
     Queue(QueueId),
     #[serde(rename = "b")]
     Binding(BindingRecord),
+    /// Where a mirrored queue's replicas have moved, in one generation. The highest generation
+    /// counts, so a late write by the leader of an earlier one can't undo a recovery.
+    #[serde(rename = "p")]
+    Placement(QueueId, u64),
 }
 
 impl Key {
@@ -88,6 +92,7 @@ pub struct QueueRecord {
 pub struct Mirrored {
     /// How many replicas it should have, once the roster has that many nodes.
     pub size: usize,
+    /// As stored, the first one. The catalog puts the current one in its place.
     pub placement: Placement,
 }
 

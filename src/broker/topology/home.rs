@@ -12,6 +12,7 @@ use warren_cluster::Write;
 use super::removal::Removal;
 use crate::broker::catalog::{BindingRecord, Catalog, Destination};
 use crate::broker::forwarding::{Port, Reach};
+use crate::broker::requests::PeerRequest;
 use crate::broker::{Broker, Conditions, QueueEntry};
 use crate::queue::{QueueId, REATTACH_TIME, Refusal};
 use crate::storage;
@@ -20,7 +21,7 @@ use crate::storage;
 const LINK_POLL: Duration = Duration::from_millis(20);
 
 /// Each can be repeated without harm.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Operation {
     Bind(BindingRecord),
     Unbind(Vec<BindingRecord>),
@@ -55,7 +56,10 @@ impl Broker {
         while !queue.is_mirrored() && queue.record.home != self.cluster.node_id() {
             match self.reach(queue) {
                 Reach::Open(Port::Remote(link)) => {
-                    if let Ok(reply) = link.request(storage::encode(&operation).into()).await {
+                    if let Ok(reply) = link
+                        .request(PeerRequest::Home(operation.clone()).encode())
+                        .await
+                    {
                         return storage::decode(&reply).unwrap_or(Err(HomeError::Down));
                     }
                 }
@@ -73,15 +77,7 @@ impl Broker {
         self.carry_out(operation).await
     }
 
-    pub(in crate::broker) async fn serve_peer(self, request: Bytes) -> Bytes {
-        let outcome = match storage::decode(&request) {
-            Ok(operation) => self.carry_out(operation).await,
-            Err(error) => Err(HomeError::NotStored(error.to_string())),
-        };
-        storage::encode(&outcome).into()
-    }
-
-    pub(super) async fn carry_out(&self, operation: Operation) -> Outcome {
+    pub(in crate::broker) async fn carry_out(&self, operation: Operation) -> Outcome {
         match operation {
             Operation::Bind(binding) => self.bind_here(binding).await?,
             Operation::Unbind(bindings) => {
@@ -172,10 +168,10 @@ impl Broker {
         });
     }
 
-    /// Removes the bindings that deletions elsewhere have left without an end.
+    /// Removes the bindings and placements that deletions elsewhere have left behind.
     pub(in crate::broker) fn sweep_in_background(&self, catalog: &Catalog, buried: &[Destination]) {
         let mut removal = Removal::new(catalog, self.cluster.node_id());
-        buried.iter().for_each(|&end| removal.bindings_of(end));
+        buried.iter().for_each(|&end| removal.dependents_of(end));
 
         let writes = removal.finish();
         if !writes.is_empty() {
@@ -185,6 +181,12 @@ impl Broker {
                 }
             });
         }
+    }
+
+    /// Removes queues without asking their homes, which must be gone.
+    pub(in crate::broker) async fn remove_queues(&self, ids: &[QueueId]) -> Result<(), HomeError> {
+        self.remove(|removal| ids.iter().for_each(|&id| removal.queue(id)))
+            .await
     }
 
     async fn remove(&self, choose: impl FnOnce(&mut Removal<'_>)) -> Result<(), HomeError> {

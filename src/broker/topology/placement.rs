@@ -50,7 +50,12 @@ impl Broker {
             .into_iter()
             .filter(|member| member.up);
         let catalog = self.catalog.read();
-        let least = members.min_by_key(|member| catalog.load(member.id).founded);
+        let least = members.min_by_key(|member| {
+            (
+                self.is_known_to_drain(member.id),
+                catalog.load(member.id).founded,
+            )
+        });
         least.map_or(self.cluster.node_id(), |member| member.id)
     }
 }

@@ -44,7 +44,7 @@ impl<'a> Removal<'a> {
                 true => Write::Bury { key },
                 false => Write::RemoveTransient { key },
             });
-            self.bindings_of(Destination::Queue(id));
+            self.dependents_of(Destination::Queue(id));
         }
     }
 
@@ -56,7 +56,17 @@ impl<'a> Removal<'a> {
         }
     }
 
-    pub fn bindings_of(&mut self, end: Destination) {
+    pub fn dependents_of(&mut self, end: Destination) {
+        if let Destination::Queue(id) = end {
+            for placement in self.catalog.placements(id) {
+                let key = Key::Placement(id, placement.generation).encode();
+                self.writes.push(Write::Bury { key });
+            }
+        }
+        self.bindings_of(end);
+    }
+
+    fn bindings_of(&mut self, end: Destination) {
         let catalog = self.catalog;
 
         catalog

@@ -1,5 +1,6 @@
 //! The `warren` command.
 
+pub mod administration;
 pub mod bench;
 pub mod local_cluster;
 pub mod logging;
@@ -27,6 +28,13 @@ enum Command {
     /// Run a whole cluster on loopback, until Ctrl-C
     LocalCluster(local_cluster::Options),
 
+    /// Show a cluster's nodes, and its mirrored queues with their leaders and lag
+    Status(administration::status::Options),
+
+    /// Drain or forget a node, or recover from the loss of a majority
+    #[command(subcommand)]
+    Node(administration::node::Command),
+
     /// Measure any AMQP 0-9-1 broker, and check every delivery
     Bench(Box<bench::Arguments>),
 }
@@ -36,6 +44,8 @@ pub fn run() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(options) => serve::run(options),
         Command::LocalCluster(options) => local_cluster::run(options),
+        Command::Status(options) => administration::status::run(&options),
+        Command::Node(command) => administration::node::run(&command),
         Command::Bench(arguments) => bench::run(&arguments),
     };
 

@@ -54,6 +54,10 @@ impl Status for Progress {
         self.broker.get().inspect(|broker| broker.refresh_metrics());
         self.registry.gather()
     }
+
+    fn broker(&self) -> Option<Broker> {
+        self.broker.get().cloned()
+    }
 }
 
 pub fn run(options: Options) -> Result<(), Failure> {
@@ -116,6 +120,7 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
 
     info!("stopping");
     let stopping = async {
+        broker.drain_to_stop().await;
         broker.prepare_to_stop();
         entrance.close().await;
         broker.stop().await;

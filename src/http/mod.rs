@@ -1,6 +1,9 @@
 //! The HTTP port. It has a thread of its own, so it answers while the node recovers or is busy.
 
+mod cluster;
+mod error;
 mod health;
+mod login;
 mod metrics;
 
 use std::io;
@@ -11,6 +14,8 @@ use std::time::Duration;
 use actix_web::dev::Server;
 use actix_web::{App, HttpServer, web};
 use prometheus::proto::MetricFamily;
+
+use crate::broker::Broker;
 
 /// Plenty for probes and scrapers, and within the descriptors that messaging clients can't take.
 const CONNECTIONS_MAX: usize = 128;
@@ -31,6 +36,9 @@ pub trait Status: Send + Sync {
     fn awaited(&self) -> Option<Vec<String>>;
 
     fn metrics(&self) -> Vec<MetricFamily>;
+
+    /// `None` while the node recovers its own data.
+    fn broker(&self) -> Option<Broker>;
 }
 
 /// Binds the port at once. Requests are answered while the returned server is awaited or spawned.
@@ -55,6 +63,7 @@ fn routes(routes: &mut web::ServiceConfig) {
 
     routes
         .service(ready)
+        .service(web::scope("/api").configure(cluster::routes))
         .service(web::resource("/metrics").get(metrics::scrape));
 }
 
@@ -70,6 +79,10 @@ mod tests {
     impl Status for Fixed {
         fn awaited(&self) -> Option<Vec<String>> {
             self.0.clone()
+        }
+
+        fn broker(&self) -> Option<Broker> {
+            None
         }
 
         fn metrics(&self) -> Vec<MetricFamily> {
@@ -115,6 +128,14 @@ mod tests {
 
         assert_eq!(code, 503);
         assert!(body.contains("recovering") && !body.contains("--force-boot"));
+    }
+
+    #[test]
+    fn api_answers_503_until_there_are_users_to_check() {
+        let (code, body) = get("/api/cluster", Some(Vec::new()));
+
+        assert_eq!(code, 503);
+        assert!(body.contains(r#""error":"recovering""#), "{body}");
     }
 
     #[test]

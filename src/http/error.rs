@@ -1,0 +1,67 @@
+//! The API's refusals, each as a status and a JSON body: `{"error": CODE, "reason": WORDS}`.
+
+use actix_web::error::JsonPayloadError;
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpResponse, ResponseError};
+use serde_json::json;
+
+use crate::broker::LoginError;
+use crate::broker::operations::OperationError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("this node is still recovering its data")]
+    Recovering,
+    #[error("this needs a user name and password, by HTTP Basic authentication")]
+    NoLogin,
+    #[error(transparent)]
+    Login(#[from] LoginError),
+    #[error("there is no such path")]
+    NoSuchPath,
+    #[error("this path does not take this method")]
+    WrongMethod,
+    #[error(transparent)]
+    Body(#[from] JsonPayloadError),
+    #[error(transparent)]
+    Operation(#[from] OperationError),
+}
+
+impl ApiError {
+    fn kind(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Recovering => (StatusCode::SERVICE_UNAVAILABLE, "recovering"),
+            Self::NoLogin | Self::Login(_) => (StatusCode::UNAUTHORIZED, "not_authorized"),
+            Self::NoSuchPath | Self::Operation(OperationError::NoSuchNode(_)) => {
+                (StatusCode::NOT_FOUND, "not_found")
+            }
+            Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::Body(JsonPayloadError::ContentType) => {
+                (StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_json")
+            }
+            Self::Body(error) => (error.status_code(), "bad_request"),
+            Self::Operation(OperationError::NoAnswer(_)) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "no_answer")
+            }
+            Self::Operation(OperationError::NotStored(_)) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "not_stored")
+            }
+            Self::Operation(_) => (StatusCode::CONFLICT, "refused"),
+        }
+    }
+}
+
+impl ResponseError for ApiError {
+    fn status_code(&self) -> StatusCode {
+        self.kind().0
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let (status, code) = self.kind();
+
+        let mut response = HttpResponse::build(status);
+        if status == StatusCode::UNAUTHORIZED {
+            response.insert_header((header::WWW_AUTHENTICATE, r#"Basic realm="Warren""#));
+        }
+        response.json(json!({ "error": code, "reason": self.to_string() }))
+    }
+}

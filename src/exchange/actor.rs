@@ -29,7 +29,7 @@ struct Shared<D: 'static> {
 }
 
 impl<D: Clone + Send + Sync + 'static> Exchange<D> {
-    /// Starts an exchange with no bindings, on the caller's arbiter if it has one.
+    /// Starts an exchange with no bindings, on the caller's arbiter, or else on the first.
     pub fn start(kind: ExchangeKind, host: &Host) -> Self {
         let (sender, mailbox) = channel(MAILBOX_CAPACITY);
         let shared = Arc::new(Shared {
@@ -41,8 +41,7 @@ impl<D: Clone + Send + Sync + 'static> Exchange<D> {
         });
 
         let actor = ExchangeActor(Arc::downgrade(&shared));
-        let arbiter = host.spawner.current_arbiter();
-        let arbiter = arbiter.unwrap_or_else(|| host.spawner.next_arbiter());
+        let arbiter = host.spawner.current_arbiter().unwrap_or(0);
         host.spawn_on(arbiter, || {
             Context::with_receiver(mailbox).into_future(actor)
         });

@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -18,11 +17,17 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
+/// So many connections share an arbiter before the next one is used. Waking another core takes
+/// far longer than handling a message, so a handful of clients is served best from one.
+const NEIGHBOURS: usize = 4;
+
 /// The one way in to a node, shared by its listeners.
 #[derive(Clone)]
 pub struct Entrance {
     host: Host,
     connections_max: usize,
+    /// One for each arbiter. Each of its connections holds a clone.
+    seats: Arc<[Arc<()>]>,
     /// Every connection holds a receiver, so the receivers also count them.
     stopping: Arc<watch::Sender<bool>>,
 }
@@ -41,6 +46,9 @@ impl Entrance {
         Self {
             host: host.clone(),
             connections_max,
+            seats: (0..host.spawner.arbiters())
+                .map(|_| Arc::default())
+                .collect(),
             stopping: watch::Sender::new(false).into(),
         }
     }
@@ -99,18 +107,28 @@ impl Entrance {
 
             let (stop, serve) = (self.stop_signal(), serve.clone());
             let handshake_deadline = Instant::now() + HANDSHAKE_TIME;
-            self.host
-                .spawn_on(self.host.spawner.next_arbiter(), move || {
-                    let admit = |stream| Admission {
+            let (arbiter, seat) = self.take_seat();
+            self.host.spawn_on(arbiter, move || async move {
+                if let Ok(stream) = open() {
+                    serve(Admission {
                         stream,
                         peer,
                         handshake_deadline,
                         stop,
-                    };
-                    futures_util::future::OptionFuture::from(open().map(admit).map(serve).ok())
-                        .map(drop)
-                });
+                    })
+                    .await;
+                }
+                drop(seat);
+            });
         }
+    }
+
+    /// The first arbiter with few connections, or else the one with the fewest.
+    fn take_seat(&self) -> (usize, Option<Arc<()>>) {
+        let taken =
+            |arbiter: &usize| (Arc::strong_count(&self.seats[*arbiter]) - 1).max(NEIGHBOURS - 1);
+        let arbiter = (0..self.seats.len()).min_by_key(taken).unwrap_or(0);
+        (arbiter, self.seats.get(arbiter).cloned())
     }
 
     fn stop_signal(&self) -> BoxFuture<'static, watch::Receiver<bool>> {

@@ -102,6 +102,8 @@ pub trait Random: Send + Sync {
 pub type Task = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
 
 pub trait Spawner: Send + Sync {
+    fn arbiters(&self) -> usize;
+
     /// The index of the next arbiter in turn.
     fn next_arbiter(&self) -> usize;
 

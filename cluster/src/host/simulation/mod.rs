@@ -76,6 +76,10 @@ impl Clock for SimulatedClock {
 struct OneThread;
 
 impl Spawner for OneThread {
+    fn arbiters(&self) -> usize {
+        1
+    }
+
     fn next_arbiter(&self) -> usize {
         0
     }

@@ -45,6 +45,10 @@ fn start_arbiter() -> io::Result<(ThreadId, ArbiterHandle)> {
 }
 
 impl Spawner for SystemSpawner {
+    fn arbiters(&self) -> usize {
+        self.arbiters.len()
+    }
+
     fn next_arbiter(&self) -> usize {
         self.turn.fetch_add(1, Ordering::Relaxed) % self.arbiters.len()
     }

@@ -8,6 +8,7 @@ mod inbound;
 mod message;
 mod network;
 mod replica;
+mod runtime;
 mod shared;
 mod store;
 mod types;

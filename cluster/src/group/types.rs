@@ -8,6 +8,7 @@ use openraft::{EmptyNode, EntryPayload, alias};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::runtime::Runtime;
 use crate::encoding::malformed;
 use crate::{Frame, NodeId};
 
@@ -91,7 +92,7 @@ impl fmt::Display for Payload {
 }
 
 openraft::declare_raft_types!(
-    pub Types: D = Payload, R = (), NodeId = ReplicaId, Node = EmptyNode
+    pub Types: D = Payload, R = (), NodeId = ReplicaId, Node = EmptyNode, AsyncRuntime = Runtime
 );
 
 pub type Entry = alias::EntryOf<Types>;

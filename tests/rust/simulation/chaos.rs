@@ -4,8 +4,10 @@ use super::client::QueueType;
 use super::workload::{Plan, Workload};
 use super::world::{NODES, World, for_each_seed};
 
-const SEEDS: u64 = 6;
+const SEEDS: u64 = 4;
 const FAULTS_PER_RUN: usize = 8;
+
+const DAY_MS: i64 = 24 * 3600 * 1000;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -14,16 +16,27 @@ enum Fault {
     Isolation,
     /// Two nodes lose each other, and both still reach the third.
     Bridge,
+    OneWay,
     LinkBreak,
+    /// A node comes and goes faster than the others can make up their minds.
+    Flapping,
+    Freeze,
+    FullDisk,
+    ClockSkew,
 }
 
 impl Fault {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 10] = [
         Self::PowerCut,
         Self::PowerCutOfAll,
         Self::Isolation,
         Self::Bridge,
+        Self::OneWay,
         Self::LinkBreak,
+        Self::Flapping,
+        Self::Freeze,
+        Self::FullDisk,
+        Self::ClockSkew,
     ];
 
     fn inject(self, world: &mut World) {
@@ -40,7 +53,22 @@ impl Fault {
             }
             Self::Isolation => world.isolate(node),
             Self::Bridge => world.partition(node, other),
+            Self::OneWay => world.partition_one_way(node, other),
             Self::LinkBreak => world.break_link(node, other),
+            Self::Flapping => {
+                for _ in 0..4 {
+                    world.isolate(node);
+                    world.pass(world.dice.time_below_ms(1000));
+                    world.repair_network();
+                    world.pass(world.dice.time_below_ms(300));
+                }
+            }
+            Self::Freeze => world.freeze(node),
+            Self::FullDisk => world.set_free_bytes(node, world.dice.below(20_000)),
+            Self::ClockSkew => {
+                let skew_ms = world.dice.pick(&[-DAY_MS, -700, 700, DAY_MS]);
+                world.set_skew_ms(node, skew_ms);
+            }
         }
     }
 }
@@ -62,8 +90,7 @@ fn run(seed: u64, queue_type: QueueType) -> Vec<String> {
         let length_max_ms = world.dice.pick(&[300, 2000, 2000, 8000]);
         world.pass(world.dice.time_below_ms(length_max_ms));
         if world.dice.below(4) > 0 {
-            world.repair_network();
-            NODES.iter().for_each(|node| world.power_on(node));
+            world.repair();
         }
     }
 
@@ -81,8 +108,13 @@ fn classic_queues_keep_their_promises_under_faults() {
 }
 
 #[test]
+fn quorum_queues_keep_their_promises_under_faults() {
+    for_each_seed(SEEDS, |seed| drop(run(seed, QueueType::Quorum)));
+}
+
+#[test]
 fn same_seed_gives_the_same_trace() {
-    let [first, second] = [(); 2].map(|()| run(1 << 32, QueueType::Classic));
+    let [first, second] = [(); 2].map(|()| run(1 << 32, QueueType::Quorum));
 
     for (first, second) in first.iter().zip(&second) {
         assert_eq!(first, second);

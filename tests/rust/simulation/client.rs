@@ -23,15 +23,17 @@ const PERSISTENT: &[u8] = &[0x10, 0, 2];
 /// Longer than any wait of a node's own. In simulated time.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum QueueType {
     Classic,
+    Quorum,
 }
 
 impl QueueType {
     fn arguments(self) -> Table {
         let name = match self {
             Self::Classic => "classic",
+            Self::Quorum => "quorum",
         };
         Table::from_iter([("x-queue-type", Value::from(name))])
     }
@@ -124,6 +126,17 @@ impl Client {
             arguments: queue_type.arguments(),
         };
         self.call(declare).await
+    }
+
+    /// Returns the number of messages that went with it.
+    pub async fn delete_queue(&mut self, name: &str) -> io::Result<u32> {
+        let delete = Method::QueueDelete {
+            queue: name.as_bytes(),
+            if_unused: false,
+            if_empty: false,
+            no_wait: false,
+        };
+        self.call(delete).await
     }
 
     pub async fn bind(&mut self, queue: &str, exchange: &str, key: &str) -> io::Result<()> {
@@ -296,7 +309,8 @@ impl Client {
                 return Err(io::Error::other(String::from_utf8_lossy(reply_text)));
             }
             Method::BasicCancel { .. } => return Err(io::Error::other("consumer cancelled")),
-            Method::QueueDeclareOk { message_count, .. } => Incoming::Reply(message_count),
+            Method::QueueDeclareOk { message_count, .. }
+            | Method::QueueDeleteOk { message_count } => Incoming::Reply(message_count),
             _ => Incoming::Reply(0),
         })
     }

@@ -4,5 +4,6 @@ mod chaos;
 mod checker;
 mod client;
 mod healing;
+mod mirrored;
 mod workload;
 mod world;

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock, Once};
 use std::time::Duration;
@@ -10,14 +11,25 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use prometheus::Registry;
 use tokio::sync::{mpsc, oneshot};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+use turmoil::{Protocol, Segment};
 use warren::broker::{self, Broker};
 use warren::protocol::{Entrance, amqp};
 use warren::storage::Limits;
 use warren_cluster::Secret;
-use warren_cluster::host::Random;
-use warren_cluster::host::simulation::{self, MemoryDisk};
+use warren_cluster::host::simulation::{self, MemoryDisk, SimulatedClock};
+use warren_cluster::host::{Access, Disk, Random};
 
 pub const NODES: [&str; 3] = ["a", "b", "c"];
+
+const CLIENTS: &str = "clients";
+
+const DATA_DIRECTORY: &str = "/data";
+
+/// More than any test writes.
+pub const AMPLE_BYTES: u64 = 1 << 40;
 
 pub const AMQP_PORT: u16 = 5672;
 const CLUSTER_PORT: u16 = 25672;
@@ -65,6 +77,7 @@ impl Dice {
 #[derive(Default)]
 struct Machine {
     disk: MemoryDisk,
+    clock: SimulatedClock,
     /// Once it takes clients.
     broker: Option<Broker>,
     registry: Registry,
@@ -101,7 +114,7 @@ impl World {
         }
 
         let (jobs, mut waiting) = mpsc::unbounded_channel();
-        sim.client("clients", async move {
+        sim.client(CLIENTS, async move {
             while let Some(job) = waiting.recv().await {
                 tokio::task::spawn_local(job);
             }
@@ -136,6 +149,41 @@ impl World {
         self.machines[name].borrow().disk.set_free_bytes(free);
     }
 
+    /// The files in a folder of a node's data directory.
+    pub fn files(&self, name: &str, folder: &str) -> Vec<String> {
+        let folder = Path::new(DATA_DIRECTORY).join(folder);
+        self.machines[name].borrow().disk.list(&folder).unwrap()
+    }
+
+    /// Inverts a byte in one of those files, if there is any. It avoids unused space.
+    pub fn flip_byte(&self, name: &str, folder: &str) {
+        let disk = &self.machines[name].borrow().disk;
+        let mut places = Vec::new();
+
+        let files = self.files(name, folder).into_iter();
+        let paths: Vec<_> = files
+            .map(|file| Path::new(DATA_DIRECTORY).join(folder).join(file))
+            .collect();
+        for path in &paths {
+            let file = disk.open(path, Access::Read).unwrap();
+            let mut bytes = vec![0; file.size().unwrap() as usize];
+            file.read_at(&mut bytes, 0).unwrap();
+
+            let used = (0..).zip(bytes).filter(|(_, byte)| *byte != 0);
+            places.extend(used.map(|(offset, _)| (path, offset)));
+        }
+
+        if !places.is_empty() {
+            let (path, offset) = self.dice.pick(&places);
+            println!("flipping byte {offset} of {}", path.display());
+            disk.flip_byte(path, offset);
+        }
+    }
+
+    pub fn set_skew_ms(&self, name: &str, skew_ms: i64) {
+        self.machines[name].borrow().clock.set_skew_ms(skew_ms);
+    }
+
     pub fn power_on(&mut self, name: &str) {
         if std::mem::take(&mut self.machines[name].borrow_mut().is_off) {
             self.sim.bounce(name);
@@ -152,6 +200,20 @@ impl World {
         }
     }
 
+    /// Drops what `from` sends to `to`, and nothing that comes back.
+    pub fn partition_one_way(&mut self, from: &str, to: &str) {
+        self.sim.partition_oneway(from, to);
+    }
+
+    /// Holds all of a node's traffic, its clients' too, until the network is repaired.
+    pub fn freeze(&mut self, name: &str) {
+        for other in NODES.into_iter().chain([CLIENTS]) {
+            if other != name {
+                self.sim.hold(name, other);
+            }
+        }
+    }
+
     /// Closes the connection between two nodes, which both stay reachable.
     pub fn break_link(&mut self, one: &str, other: &str) {
         if let (Some(one), Some(other)) = (self.broker(one), self.broker(other))
@@ -163,17 +225,23 @@ impl World {
 
     pub fn repair_network(&mut self) {
         for (index, one) in NODES.into_iter().enumerate() {
-            self.sim.repair(one, NODES[(index + 1) % NODES.len()]);
+            self.sim.release(one, NODES[(index + 1) % NODES.len()]);
+            self.sim.release(one, CLIENTS);
         }
     }
 
-    /// Ends every fault, and waits until all nodes are ready and linked.
-    pub fn heal(&mut self) {
+    /// Ends every fault but a skewed clock.
+    pub fn repair(&mut self) {
         self.repair_network();
         for name in NODES {
+            self.set_free_bytes(name, AMPLE_BYTES);
             self.power_on(name);
         }
+    }
 
+    /// Repairs, and waits until all nodes are ready and linked.
+    pub fn heal(&mut self) {
+        self.repair();
         self.until("the cluster is whole", |world| {
             NODES
                 .iter()
@@ -253,6 +321,30 @@ impl World {
         }
     }
 
+    /// Lets time pass, and counts the bytes that go over connections meanwhile.
+    pub fn count_traffic(&mut self, duration: Duration) -> usize {
+        // Each segment is then on its way for long enough to be seen.
+        for (index, one) in NODES.into_iter().enumerate() {
+            let other = NODES[(index + 1) % NODES.len()];
+            self.sim
+                .set_link_latency(one, other, Duration::from_millis(10));
+        }
+
+        let mut sizes = BTreeMap::new();
+        let end = self.sim.elapsed() + duration;
+        while self.sim.elapsed() < end {
+            self.step();
+            self.sim.links(|links| {
+                for sent in links.flatten() {
+                    if let Protocol::Tcp(Segment::Data(number, bytes)) = sent.protocol() {
+                        sizes.insert((sent.pair(), *number), bytes.len());
+                    }
+                }
+            });
+        }
+        sizes.values().sum()
+    }
+
     fn step(&mut self) {
         self.sim.step().unwrap();
         assert!(!HAS_PANICKED.get(), "a node or a client has panicked");
@@ -276,7 +368,11 @@ fn watch_process() {
 
     ONCE.call_once(|| {
         let logs = tracing_subscriber::fmt().with_test_writer();
-        let _ = logs.without_time().with_ansi(false).try_init();
+        let logs = logs.without_time().with_ansi(false).finish();
+        let wanted = Targets::new()
+            .with_default(Level::INFO)
+            .with_target("openraft", Level::ERROR);
+        let _ = logs.with(wanted).try_init();
 
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -287,7 +383,8 @@ fn watch_process() {
 }
 
 async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmoil::Result {
-    let host = simulation::host(seed, machine.borrow().disk.clone());
+    let mut host = simulation::host(seed, machine.borrow().disk.clone());
+    host.clock = Arc::new(machine.borrow().clock.clone());
     let config = broker::Config {
         limits: LIMITS,
         cluster: warren_cluster::Config {
@@ -304,7 +401,7 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
         default_password: USER.into(),
     };
 
-    let directory = Broker::lock_data_dir(&host, "/data".as_ref()).await?;
+    let directory = Broker::lock_data_dir(&host, DATA_DIRECTORY.as_ref()).await?;
     let registry = Registry::new();
     let broker = Broker::start(config, directory, host.clone(), &registry).await?;
     broker.cluster().ready().await?;

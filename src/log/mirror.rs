@@ -182,6 +182,7 @@ impl Mirror {
             take_effect(&mut log.machine, effect, drop)?;
         }
 
+        forget_proposals(log);
         *self = Self::new(replica, self.mirroring.clone());
         Ok(())
     }
@@ -205,9 +206,7 @@ impl Mirror {
             };
             if let Some(shift) = self.take_event(log, event, context)? {
                 self.is_serving = shift == Shift::Serving;
-                log.proposals = Some(Proposals::default());
-                log.awaited = Ticket::default();
-                log.applied.clear();
+                forget_proposals(log);
                 return Ok(Some(shift));
             }
         }
@@ -320,6 +319,13 @@ impl Mirror {
     pub fn abandon_reads(&mut self) {
         self.reads.clear();
     }
+}
+
+/// Tickets and outcomes belong to one spell of serving.
+fn forget_proposals<M: StateMachine>(log: &mut Log<M>) {
+    log.proposals = Some(Proposals::default());
+    log.awaited = Ticket::default();
+    log.applied.clear();
 }
 
 fn append<M: StateMachine>(log: &mut Log<M>, record: Frame, urgency: Urgency) {

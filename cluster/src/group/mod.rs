@@ -185,6 +185,7 @@ impl Group {
             .borrow_mut()
             .unanswered
             .retain(|_, (link, _)| link.is_open());
+        self.shared.borrow().links_changed.notify_waiters();
         self.is_stale = true;
         if self.leads() {
             self.announce();

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::LocalBoxStream;
 use futures_util::{Stream, StreamExt};
-use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::{Backoff, RPCOption};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Timeout, Unreachable};
+use openraft::network::{Backoff, RPCOption, RPCTypes};
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
@@ -40,6 +40,8 @@ pub struct Network(pub Handle);
 pub struct Peer {
     shared: Handle,
     target: ReplicaId,
+    /// After a transfer that has failed.
+    pause: Duration,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -49,6 +51,7 @@ impl RaftNetworkFactory<Types> for Network {
         Peer {
             shared: self.0.clone(),
             target,
+            pause: BACKOFF_FIRST,
         }
     }
 }
@@ -139,6 +142,29 @@ impl Peer {
             Reply::Voted(response) => Ok(response),
             other => Ok(unexpected(other)?),
         }
+    }
+
+    /// Nothing ends openraft's own pause between transfers, so a replica that had been away for
+    /// long would wait it out. It makes none after a timeout, and a new link ends this one.
+    async fn transfer_or_pause(
+        &mut self,
+        vote: Vote,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let links_changed = self.shared.borrow().links_changed.clone().notified_owned();
+        if let Ok(response) = self.transfer(vote).await {
+            return Ok(response);
+        }
+
+        self.pause = match timeout(self.pause, links_changed).await {
+            Ok(()) => BACKOFF_FIRST,
+            Err(_) => BACKOFF_MAX.min(self.pause * 2),
+        };
+        Err(StreamingError::Timeout(Timeout {
+            action: RPCTypes::InstallSnapshot,
+            id: self.shared.borrow().id,
+            target: self.target,
+            timeout: REPLY_TIME,
+        }))
     }
 
     /// Sends what the replica lacks, piece by piece, until it has reached the state as it is now.
@@ -239,7 +265,7 @@ impl RaftNetworkV2<Types> for Peer {
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            response = self.transfer(vote) => Ok(response?),
+            response = self.transfer_or_pause(vote) => response,
         }
     }
 

@@ -12,7 +12,7 @@ use std::task::Waker;
 use bytes::Bytes;
 use openraft::LogIdOptionExt;
 use openraft::storage::IOFlushed;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use super::Transport;
 use super::message::Reply;
@@ -88,6 +88,7 @@ pub struct Shared {
     pub has_owner: bool,
     pub work: VecDeque<Work>,
     pub waker: Option<Waker>,
+    pub links_changed: Arc<Notify>,
     pub last_request: u64,
     pub unanswered: BTreeMap<u64, (Link, oneshot::Sender<Reply>)>,
     /// Nodes that have answered under another id than the one that they were asked by.
@@ -111,6 +112,7 @@ impl Shared {
             has_owner: true,
             work: VecDeque::new(),
             waker: None,
+            links_changed: Arc::default(),
             last_request: 0,
             unanswered: BTreeMap::new(),
             strangers: BTreeMap::new(),

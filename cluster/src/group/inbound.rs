@@ -89,6 +89,11 @@ impl Group {
             shared.leader = Some((vote, link.clone()));
             self.is_stale = true;
         }
+
+        // The leader may take in an incarnation that is newer than the one known here.
+        if shared.leader.is_some() {
+            shared.strangers.clear();
+        }
     }
 
     /// After a hand-over, the chosen replica gets a head start.

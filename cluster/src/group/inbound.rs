@@ -11,6 +11,23 @@ use super::types::{ReplicaId, Vote};
 use super::{Group, Raft};
 use crate::Link;
 
+/// Is sent when dropped, so that a replica which restarts keeps nobody waiting.
+struct OwedReply {
+    shared: Handle,
+    link: Link,
+    number: u64,
+    reply: Option<Reply>,
+}
+
+impl Drop for OwedReply {
+    fn drop(&mut self) {
+        let reply = self.reply.take().unwrap_or(Reply::Absent);
+        self.shared
+            .borrow()
+            .send(&self.link, self.number, Body::Reply(reply));
+    }
+}
+
 impl Group {
     pub fn receive(&mut self, link: Link, message: Message) {
         let Message {
@@ -69,12 +86,15 @@ impl Group {
         }
 
         let has_leader = self.leader().is_some();
-        let shared = self.shared.clone();
+        let mut owed = OwedReply {
+            shared: self.shared.clone(),
+            link,
+            number,
+            reply: None,
+        };
         self.spawn(async move {
-            let reply = answer(&raft, &shared, request, has_leader).await;
-            shared
-                .borrow()
-                .send(&link, number, Body::Reply(reply.unwrap_or(Reply::Absent)));
+            owed.reply = answer(&raft, &owed.shared, request, has_leader).await;
+            drop(owed);
         });
     }
 

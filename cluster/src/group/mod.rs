@@ -104,6 +104,8 @@ pub struct Group {
     /// The same, as set by tasks.
     has_news: Rc<Cell<bool>>,
     is_reconfiguring: Rc<Cell<bool>>,
+    /// As of the last review.
+    has_led: bool,
     is_serving: bool,
     unsent: VecDeque<Frame>,
     sending: Option<LocalBoxFuture<'static, ()>>,
@@ -145,6 +147,7 @@ impl Group {
             is_stale: true,
             has_news: Rc::default(),
             is_reconfiguring: Rc::default(),
+            has_led: false,
             is_serving: false,
             unsent: VecDeque::new(),
             sending: None,
@@ -307,12 +310,20 @@ impl Group {
             return None;
         }
 
+        // Followers that still hear this replica would refuse to elect one that can do better.
+        if self.leads() && !self.has_majority_in_reach() {
+            self.restart();
+        }
+
         let leads = self.leads();
+        if std::mem::replace(&mut self.has_led, leads) && !leads {
+            self.resign();
+        }
         if leads {
             self.shared.borrow_mut().leader = None;
         }
         self.hand_over_ends.take_if(|_| !leads);
-        let may_serve = leads && self.hand_over_ends.is_none() && self.has_majority_in_reach();
+        let may_serve = leads && self.hand_over_ends.is_none();
 
         if self.is_serving && !may_serve {
             return Some(self.stop_serving());
@@ -405,10 +416,6 @@ impl Group {
 
     /// Starts openraft, after stopping it if it runs. That is also how a leader stands down.
     fn restart(&mut self) {
-        if self.leads() {
-            self.resign();
-        }
-
         let (old, store) = (self.raft.take(), Store(self.shared.clone()));
         (self.is_stale, self.sending, self.stalls_at) = (true, None, None);
         self.tasks.clear();
@@ -469,7 +476,7 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if self.leads() {
+        if self.has_led || self.leads() {
             self.resign();
         }
 

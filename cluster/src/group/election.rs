@@ -3,14 +3,17 @@
 
 use std::time::Duration;
 
-use openraft::ServerState;
+use openraft::alias::LeaderIdOf;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 use openraft::vote::RaftLeaderId;
+use openraft::{EntryPayload, ServerState};
 use tokio::time::Instant;
 
 use super::message::Body;
-use super::types::ReplicaId;
+use super::replica::Change;
+use super::shared::Work;
+use super::types::{Entry, LogId, ReplicaId, Types, entry_size};
 use super::{Group, HAND_OVER_TIME};
 use crate::NodeId;
 
@@ -81,26 +84,21 @@ impl Group {
             return;
         }
 
-        let me = self.replica.id;
-        let delay = if self.is_blank() {
-            match self
-                .founders
-                .iter()
-                .position(|founder| ReplicaId::first(*founder) == me)
-            {
-                Some(rank) => FOUNDING_PATIENCE * rank as u32,
-                None => return,
-            }
-        } else if let Some(rank) = self.rank().filter(|_| self.has_majority_in_reach()) {
+        let Some(rank) = self.rank().filter(|_| self.has_majority_in_reach()) else {
+            (self.campaign_at, self.campaigns) = (None, 0);
+            return;
+        };
+
+        let is_new = self.campaigns == 0 && self.shared.borrow().vote.is_none();
+        let delay = if let Some(place) = self.place_among_founders().filter(|_| is_new) {
+            FOUNDING_PATIENCE * place as u32
+        } else {
             let pause =
                 CAMPAIGN_STEP * (1 << self.campaigns.min(8)) * self.campaigns.min(1) * (rank + 1);
             let is_reluctant = self.defers_campaign || self.shared.borrow().transport.is_draining();
             pause.min(CAMPAIGN_PAUSE_MAX)
                 + CAMPAIGN_STEP * rank
                 + HAND_OVER_TIME / 2 * is_reluctant.into()
-        } else {
-            (self.campaign_at, self.campaigns) = (None, 0);
-            return;
         };
         self.campaign_at
             .get_or_insert_with(|| Instant::now() + delay);
@@ -118,25 +116,37 @@ impl Group {
         Some(((place as u64 + self.spread % voters.len() as u64) % voters.len() as u64) as u32)
     }
 
-    fn is_blank(&self) -> bool {
-        let shared = self.shared.borrow();
-        shared.last().is_none() && shared.vote.is_none()
+    fn place_among_founders(&self) -> Option<usize> {
+        let mut founders = self.founders.iter();
+        founders.position(|node| ReplicaId::first(*node) == self.replica.id)
+    }
+
+    /// Every founder starts with the same first entry, so any majority of them can elect.
+    pub(super) fn found_if_blank(&mut self) {
+        let mut shared = self.shared.borrow_mut();
+        if shared.last().is_some() || self.place_among_founders().is_none() {
+            return;
+        }
+
+        let voters = self.founders.iter().copied().map(ReplicaId::first);
+        let members = openraft::Membership::new_with_defaults(vec![voters.collect()], []);
+        let nobody = LeaderIdOf::<Types>::new(0, ReplicaId::default());
+        let first = Entry {
+            log_id: LogId::new(nobody.to_committed(), 0),
+            payload: EntryPayload::Membership(members),
+        };
+
+        shared.entries_size += entry_size(&first);
+        shared.entries.push_back(first.clone());
+        shared.push(Work::Store(Change::Append(vec![first]), None));
     }
 
     pub(super) fn campaign(&mut self) {
         self.campaigns += 1;
         self.is_stale = true;
 
-        if self.is_blank() {
-            // Any founder may, since they all start with the same members.
-            let founders = self.founders.iter().map(|node| ReplicaId::first(*node));
-            let founders: std::collections::BTreeSet<_> = founders.collect();
-            self.with_raft(async move |raft| drop(raft.initialize(founders).await));
-            self.campaign_at = Some(Instant::now() + CAMPAIGN_STEP * 4);
-        } else {
-            self.drop_lease();
-            self.with_raft(async |raft| drop(raft.trigger().elect(true).await));
-        }
+        self.drop_lease();
+        self.with_raft(async |raft| drop(raft.trigger().elect(true).await));
     }
 
     /// Passes the lead to another voter. False if that one is not in reach or up to date.

@@ -162,6 +162,7 @@ impl Group {
             purge_at: None,
             size_at_purge: 0,
         };
+        group.found_if_blank();
         group.restart();
         group
     }

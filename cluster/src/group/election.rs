@@ -65,6 +65,22 @@ impl Group {
         });
     }
 
+    /// An idle leader would not find out by itself that a replica has started afresh.
+    pub(super) fn ask_for_leader(&self) {
+        if self.raft.is_none() || self.leader().is_some() || self.rank().is_some() {
+            return;
+        }
+
+        let shared = self.shared.borrow();
+        for link in self
+            .wanted
+            .iter()
+            .filter_map(|node| shared.transport.link(*node))
+        {
+            shared.send(&link, 0, Body::Leaderless);
+        }
+    }
+
     /// Leases here never run out by themselves. A transfer to nobody ends one.
     pub(super) fn drop_lease(&mut self) {
         let Some(vote) = self.shared.borrow().vote.filter(|vote| vote.is_committed()) else {

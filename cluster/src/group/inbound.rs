@@ -55,6 +55,13 @@ impl Group {
                 self.is_stale = true;
                 return;
             }
+            Body::Leaderless => {
+                drop(shared);
+                if self.leads() {
+                    self.announce();
+                }
+                return;
+            }
             Body::Request(to, _) if is_kin && to != shared.id => Reply::Stranger,
             Body::Request(_, request) => match self.raft.clone().filter(|_| is_kin) {
                 Some(raft) => {

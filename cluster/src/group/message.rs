@@ -28,6 +28,8 @@ pub enum Body {
     Reply(Reply),
     /// The sender no longer leads, though its link stays open.
     Resigned,
+    /// The sender has no leader, and no vote with which to campaign.
+    Leaderless,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -194,6 +194,7 @@ impl Group {
         if self.leads() {
             self.announce();
         }
+        self.ask_for_leader();
     }
 
     /// Gives a piece of the state as it is now, up to `end`, and with the last piece all the rest.
@@ -451,6 +452,7 @@ impl Group {
             return;
         };
         (self.starting, self.raft, self.is_stale) = (None, raft, true);
+        self.ask_for_leader();
 
         let has_news = self.has_news.clone();
         self.with_raft(async move |raft| {

@@ -64,16 +64,12 @@ pub struct Mirror {
 
 impl Mirror {
     /// Carries on with the log's replica, or starts one. Must run on the owner's thread.
-    pub fn start<M: StateMachine>(
-        log: &mut Log<M>,
-        storage: &Storage,
-        mirroring: Mirroring,
-    ) -> io::Result<Self> {
+    pub fn start<M: StateMachine>(log: &mut Log<M>, mirroring: Mirroring) -> io::Result<Self> {
         log.proposals = Some(Proposals::default());
 
         let (replica, is_whole) = match log.dormant.take() {
             Some(replica) => {
-                let is_whole = !storage.has_lost_records() || replica.is_alone();
+                let is_whole = !replica.is_suspect();
                 (*replica, is_whole)
             }
             None => {

@@ -94,7 +94,12 @@ impl<M: StateMachine> Log<M> {
         }
     }
 
-    pub fn recovered(Recovered { state, writer }: Recovered<Replay<M>>) -> Self {
+    pub fn recovered(Recovered { mut state, writer }: Recovered<Replay<M>>) -> Self {
+        // The next checkpoint leaves no trace of the gap but this.
+        if state.storage.has_lost_records() {
+            state.replica.iter_mut().for_each(Replica::suspect);
+        }
+
         Self {
             proposals: state.is_mirrored.then(Proposals::default),
             dormant: state.replica.map(Box::new),

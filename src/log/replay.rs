@@ -11,7 +11,7 @@ pub struct Replay<M> {
     pub(super) machine: M,
     pub(super) is_mirrored: bool,
     pub(super) replica: Option<Replica>,
-    storage: Storage,
+    pub(super) storage: Storage,
 }
 
 impl<M: StateMachine> Recover for Replay<M> {

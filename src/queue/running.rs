@@ -80,13 +80,7 @@ impl Running {
 
         match &mut self.mirror {
             Some(mirror) => mirror.place(&mut self.log, mirroring.placement)?,
-            None => {
-                self.mirror = Some(Mirror::start(
-                    &mut self.log,
-                    &self.context.storage,
-                    mirroring,
-                )?)
-            }
+            None => self.mirror = Some(Mirror::start(&mut self.log, mirroring)?),
         }
         if !self.mirror.as_ref().is_some_and(Mirror::is_serving) {
             self.stop_serving();

@@ -132,6 +132,7 @@ impl Group {
         let spread = transport.spread();
         let shared = Shared::new(&replica, transport);
         replica.entries.clear();
+        replica.is_suspect = false;
 
         let mut group = Self {
             replica,

@@ -28,6 +28,8 @@ pub struct Replica {
     pub(super) membership: Membership,
     /// Those after `applied`.
     pub(super) entries: VecDeque<Entry>,
+    /// It may have forgotten votes or entries, and must not take part under this id again.
+    pub(super) is_suspect: bool,
 }
 
 /// What the application does to its state.
@@ -105,6 +107,7 @@ impl Replica {
             applied: None,
             membership: Membership::default(),
             entries: VecDeque::new(),
+            is_suspect: false,
         }
     }
 
@@ -120,6 +123,15 @@ impl Replica {
     pub fn is_alone(&self) -> bool {
         let mut members = self.membership.nodes().map(|(id, _)| *id);
         members.next() == Some(self.id) && members.next().is_none()
+    }
+
+    /// Notes that some of its records may be lost. One that is alone has nobody to let down.
+    pub fn suspect(&mut self) {
+        self.is_suspect = !self.is_alone();
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.is_suspect
     }
 
     pub fn snapshot(replica: Option<Self>) -> Vec<u8> {

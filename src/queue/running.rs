@@ -42,6 +42,8 @@ pub struct Running {
     pub mirror: Option<Mirror>,
     /// Channels that want to resume while there is no leader, each until a time.
     seekers: VecDeque<(Instant, Request, Arc<dyn Inbox>)>,
+    /// Some of this replica's messages can't be read, and it has yet to be rebuilt.
+    is_damaged: bool,
     timer: Timer,
 }
 
@@ -59,6 +61,7 @@ impl Running {
             server,
             mirror: None,
             seekers: VecDeque::new(),
+            is_damaged: false,
             timer: Timer::default(),
         }
     }
@@ -229,10 +232,11 @@ impl Running {
     }
 
     /// A replica that can't read its own messages is rebuilt from the others, if they can carry on
-    /// without it. Only a queue with no other copy gives the messages up.
+    /// without it. Until then it lets another lead.
+    /// Only a queue with no other copy gives the messages up.
     fn handle_damage(&mut self, task: &mut Context<'_>) -> io::Result<()> {
         let lost = self.log.store().take_lost();
-        if lost.is_empty() {
+        if lost.is_empty() && !self.is_damaged {
             return Ok(());
         }
         self.poll_mirror(task)?;
@@ -246,8 +250,17 @@ impl Running {
             if voters().filter(|voter| voter.is_reachable).count() > voters().count() / 2 + 1 {
                 tracing::error!(queue = %self.id, "rebuilding a damaged replica from its peers");
                 mirror.reincarnate(&mut self.log, Kept::Nothing)?;
+                self.is_damaged = false;
                 self.stop_serving();
                 return Ok(());
+            }
+            if lost.is_empty() {
+                return Ok(());
+            }
+
+            // Only once, or two damaged replicas would pass the lead back and forth.
+            if !is_alone && !std::mem::replace(&mut self.is_damaged, true) {
+                mirror.group.hand_over(None);
             }
             mirror.abandon_reads();
         }

@@ -110,9 +110,9 @@ impl Running {
                 self.seekers
                     .push_back((Instant::now() + SEEKER_PATIENCE, request, inbox))
             }
-            Action::Interrupt | Action::Detach => self
-                .seekers
-                .retain(|(_, seeker, _)| seeker.channel != request.channel),
+            Action::Interrupt | Action::Detach => self.seekers.retain(|(_, seeker, _)| {
+                seeker.channel != request.channel || seeker.epoch > request.epoch
+            }),
             _ => inbox.notify(request.reply(News::Moved(self.other_leader()))),
         }
     }

@@ -18,6 +18,7 @@ class Broker(NamedTuple):
     home: tuple
     publisher: tuple
     consumer: tuple
+    queue_arguments: dict | None = None
 
 
 def pytest_generate_tests(metafunc):
@@ -25,6 +26,8 @@ def pytest_generate_tests(metafunc):
         pytest.param("single", marks=pytest.mark.single),
         pytest.param("cluster", marks=pytest.mark.cluster),
     ]
+    if metafunc.definition.get_closest_marker("also_mirrored") and "queue" in metafunc.fixturenames:
+        targets.append(pytest.param("mirrored", marks=pytest.mark.mirrored))
     if not metafunc.definition.get_closest_marker("warren_only"):
         # The timeout leaves out fixtures, since the first test may wait its turn to boot RabbitMQ.
         timeout = pytest.mark.timeout(30, func_only=True)
@@ -73,7 +76,8 @@ def broker(request):
     cluster = request.getfixturevalue("shared_cluster")
     if not all(node.is_running() for node in cluster):
         cluster.start()
-    return Broker(*(node.amqp for node in cluster))
+    arguments = {"x-queue-type": "quorum"} if request.param == "mirrored" else None
+    return Broker(*(node.amqp for node in cluster), arguments)
 
 
 @pytest.fixture
@@ -111,15 +115,17 @@ def name():
 
 
 @pytest.fixture
-def queue(home, name):
+def queue(broker, home, name):
     """An empty durable queue."""
-    return home.queue_declare(f"{name}-queue", durable=True).method.queue
+    home.queue_declare(f"{name}-queue", durable=True, arguments=broker.queue_arguments)
+    return f"{name}-queue"
 
 
 @pytest.fixture
-def other_queue(publisher, name):
+def other_queue(broker, publisher, name):
     """A second empty durable queue, which in the cluster has another home."""
-    return publisher.queue_declare(f"{name}-other", durable=True).method.queue
+    publisher.queue_declare(f"{name}-other", durable=True, arguments=broker.queue_arguments)
+    return f"{name}-other"
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ from harness.amqp import (
     wait_for_message_count,
 )
 
+pytestmark = pytest.mark.also_mirrored
+
 
 def in_exclusive_use(queue):
     return channel_error(403, f"ACCESS_REFUSED - queue '{queue}' in vhost '/' in exclusive use")

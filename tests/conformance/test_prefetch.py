@@ -14,6 +14,8 @@ from harness.amqp import (
     wait_for_message_count,
 )
 
+pytestmark = pytest.mark.also_mirrored
+
 BACKLOG = 10
 
 either_scope = pytest.mark.parametrize("is_global", [False, True], ids=["per-consumer", "global"])

@@ -20,6 +20,8 @@ from harness.amqp import (
 )
 from harness.raw import FRAME_MAX
 
+pytestmark = pytest.mark.also_mirrored
+
 BODY_PER_FRAME = FRAME_MAX - wire.FRAME_OVERHEAD
 
 # In the order of their names, because RabbitMQ sorts headers.

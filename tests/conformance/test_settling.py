@@ -16,6 +16,8 @@ from harness.amqp import (
     wait_for_message_count,
 )
 
+pytestmark = pytest.mark.also_mirrored
+
 
 def unknown_tag(tag):
     return channel_error(406, f"PRECONDITION_FAILED - unknown delivery tag {tag}")

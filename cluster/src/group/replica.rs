@@ -15,7 +15,6 @@ use super::types::{
     Carrier, Entry, LogId, Membership, Meta, Payload, ReplicaId, Types, Vote, payloads,
 };
 use crate::Frame;
-use crate::encoding::malformed;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Replica {
@@ -194,7 +193,8 @@ impl Replica {
                 replica.follow(change, effects);
             }
             (Change::Reset(first, _), replica) => *replica = Some(first),
-            (_, None) => return Err(malformed("a replica's first record is missing")),
+            // The rest of a deleted replica, whose snapshot and first records are gone already.
+            (_, None) => {}
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ use super::{Log, MIRRORED, Proposals, StateMachine, Ticket, take_effect, transfe
 use crate::storage::{Record, RecordNumber, Storage, Urgency};
 
 /// How long a command that nobody waits for may wait to share an entry with one that somebody does.
-const LINGER: Duration = Duration::from_millis(20);
+const LINGER: Duration = Duration::from_millis(50);
 
 /// Where a group's replicas are.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -260,9 +260,9 @@ impl Mirror {
         loop {
             while let Some(entry) = proposals.next_entry() {
                 self.group.propose(entry);
+                self.lingers_until = None;
             }
 
-            // The timer is left to run, since most commands are gone long before it fires.
             if proposals.is_gathering() {
                 self.lingers_until
                     .get_or_insert_with(|| Instant::now() + LINGER);

@@ -1,4 +1,5 @@
-//! Gathers a leader's commands into Raft entries: all that one turn proposes is one entry.
+//! Gathers a leader's commands into Raft entries: all that is proposed while one entry is
+//! being committed is the next.
 
 use std::collections::VecDeque;
 use std::io;
@@ -11,6 +12,9 @@ use crate::storage::{self, Record};
 
 /// Keeps entries small enough to pipeline. One command may exceed it.
 const ENTRY_SIZE_MAX: usize = 512 << 10;
+
+/// An entry of this size is worth its fixed cost, and need not wait for the one before it.
+const PIPELINED_SIZE_MIN: usize = 64 << 10;
 
 /// Each command's head, and how many of the entry's bodies are its.
 type Heads = Vec<(Bytes, usize)>;
@@ -42,8 +46,10 @@ impl Proposals {
 
     /// Lets nothing wait any longer, and returns a ticket for all of it.
     pub fn hurry(&mut self) -> Ticket {
-        self.is_urgent = self.is_gathering();
-        Ticket(self.sealed_count + u64::from(self.is_urgent))
+        if self.is_gathering() {
+            self.seal();
+        }
+        Ticket(self.sealed_count)
     }
 
     pub fn is_gathering(&self) -> bool {
@@ -51,7 +57,8 @@ impl Proposals {
     }
 
     pub fn next_entry(&mut self) -> Option<Frame> {
-        if self.is_urgent {
+        let is_idle = self.applied_count == self.sealed_count;
+        if self.is_urgent && (is_idle || self.size >= PIPELINED_SIZE_MIN) {
             self.seal();
         }
         self.sealed.pop_front()

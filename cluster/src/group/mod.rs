@@ -498,6 +498,9 @@ fn config() -> openraft::Config {
     openraft::Config {
         election_timeout_min: LEASE_MS,
         election_timeout_max: LEASE_MS + 1,
+        // A replica that knows of a loss comes back under a new id. But damage to its very last
+        // write looks like a torn one, and then only the leader notices, and can repair it.
+        allow_log_reversion: Some(true),
         enable_tick: false,
         enable_heartbeat: false,
         enable_elect: false,

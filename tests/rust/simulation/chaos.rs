@@ -1,5 +1,9 @@
 //! The workload under random faults.
 
+use std::time::Duration;
+
+use warren_cluster::host::simulation::MemoryDisk;
+
 use super::client::QueueType;
 use super::workload::{Plan, Workload};
 use super::world::{NODES, World, for_each_seed};
@@ -73,6 +77,39 @@ impl Fault {
     }
 }
 
+/// What only a mirrored queue survives. A node may not notice it for long, so one node of a run
+/// takes it all.
+#[derive(Clone, Copy, Debug)]
+enum Damage {
+    WipedDisk,
+    FlippedJournal,
+    FlippedSegment,
+}
+
+impl Damage {
+    const ALL: [Self; 3] = [Self::WipedDisk, Self::FlippedJournal, Self::FlippedSegment];
+
+    fn inject(self, world: &mut World, node: &str) {
+        world.heal_groups();
+        println!("{self:?} at {node}");
+
+        match self {
+            Self::WipedDisk => world.swap_disk(node, MemoryDisk::default()),
+            Self::FlippedJournal => {
+                // Until more is written after it, damage looks like a write that was torn.
+                world.flip_byte(node, "journal");
+                world.pass(Duration::from_millis(200));
+                world.cut_power(node, world.dice.below(6));
+            }
+            Self::FlippedSegment => {
+                for _ in 0..4 {
+                    world.flip_byte(node, "queues");
+                }
+            }
+        }
+    }
+}
+
 /// Returns the trace of all that clients heard.
 fn run(seed: u64, queue_type: QueueType) -> Vec<String> {
     let mut world = World::new(seed);
@@ -82,9 +119,14 @@ fn run(seed: u64, queue_type: QueueType) -> Vec<String> {
     };
     let workload = Workload::start(&mut world, plan);
 
+    let victim = world.dice.pick(&NODES);
+
     for _ in 0..FAULTS_PER_RUN {
         world.pass(world.dice.time_below_ms(1500));
-        world.dice.pick(&Fault::ALL).inject(&mut world);
+        match queue_type == QueueType::Quorum && world.dice.below(5) == 0 {
+            true => world.dice.pick(&Damage::ALL).inject(&mut world, victim),
+            false => world.dice.pick(&Fault::ALL).inject(&mut world),
+        }
 
         // Some faults outlast every timeout, and some last into the next.
         let length_max_ms = world.dice.pick(&[300, 2000, 2000, 8000]);
@@ -94,7 +136,7 @@ fn run(seed: u64, queue_type: QueueType) -> Vec<String> {
         }
     }
 
-    world.heal();
+    world.heal_groups();
     workload.finish(&mut world);
 
     let checker = workload.checker.take();

@@ -266,6 +266,34 @@ fn leader_with_a_damaged_segment_gives_way_even_while_a_replica_is_down() {
 }
 
 #[test]
+fn replica_that_has_lost_its_last_writes_unawares_gets_them_again() {
+    let mut world = world_with_queue(4);
+    world.heal_groups();
+    let earlier = world.copy_disk("c");
+    publish_through(&mut world, "a", 0..5, SMALL);
+    world.heal_groups();
+
+    world.swap_disk("c", earlier);
+    world.heal();
+    world.cut_power("b", 0);
+    publish_through(&mut world, "a", 5..6, SMALL);
+    assert_holds(&mut world, "c", 0..6);
+}
+
+#[test]
+fn queue_whose_first_leader_dies_as_it_starts_gets_another() {
+    for_each_seed(3, |seed| {
+        let mut world = World::new(seed);
+        let mut client = world.run(Client::connect("a"));
+        world.run(async move { client.declare_queue(QUEUE, Quorum).await });
+
+        world.pass(world.dice.time_below_ms(30));
+        world.isolate("a");
+        publish_through(&mut world, "b", 0..1, SMALL);
+    });
+}
+
+#[test]
 fn idle_groups_send_nothing() {
     const QUEUES: usize = 20;
     const WHILE: Duration = Duration::from_secs(12);

@@ -11,10 +11,12 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use prometheus::Registry;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use turmoil::{Protocol, Segment};
+use warren::broker::operations::{QueueStatus, ReplicaStatus};
 use warren::broker::{self, Broker};
 use warren::protocol::{Entrance, amqp};
 use warren::storage::Limits;
@@ -74,6 +76,9 @@ impl Dice {
     }
 }
 
+/// Starts tasks on a machine.
+type Jobs = mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>;
+
 #[derive(Default)]
 struct Machine {
     disk: MemoryDisk,
@@ -81,6 +86,7 @@ struct Machine {
     /// Once it takes clients.
     broker: Option<Broker>,
     registry: Registry,
+    jobs: Option<Jobs>,
     is_off: bool,
 }
 
@@ -89,7 +95,7 @@ pub struct World {
     machines: BTreeMap<&'static str, Rc<RefCell<Machine>>>,
     sim: turmoil::Sim<'static>,
     /// To the machine of all clients, which no fault touches.
-    jobs: mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>,
+    jobs: Jobs,
 }
 
 impl World {
@@ -113,13 +119,8 @@ impl World {
             });
         }
 
-        let (jobs, mut waiting) = mpsc::unbounded_channel();
-        sim.client(CLIENTS, async move {
-            while let Some(job) = waiting.recv().await {
-                tokio::task::spawn_local(job);
-            }
-            Ok(())
-        });
+        let (jobs, waiting) = mpsc::unbounded_channel();
+        sim.client(CLIENTS, run_jobs(waiting));
 
         let mut world = Self {
             dice,
@@ -147,6 +148,17 @@ impl World {
 
     pub fn set_free_bytes(&self, name: &str, free: u64) {
         self.machines[name].borrow().disk.set_free_bytes(free);
+    }
+
+    /// What a power cut would leave of a node's disk now.
+    pub fn copy_disk(&self, name: &str) -> MemoryDisk {
+        self.machines[name].borrow().disk.crash(0)
+    }
+
+    /// Cuts the power, and changes the disk.
+    pub fn swap_disk(&mut self, name: &str, disk: MemoryDisk) {
+        self.cut_power(name, 0);
+        self.machines[name].borrow_mut().disk = disk;
     }
 
     /// The files in a folder of a node's data directory.
@@ -247,6 +259,37 @@ impl World {
                 .iter()
                 .all(|name| world.peers(name) == NODES.len() - 1)
         });
+    }
+
+    /// Heals, and waits until every mirrored queue has a leader and a voter on every node.
+    pub fn heal_groups(&mut self) {
+        self.heal();
+
+        let (broker, (done, whole)) = (self.broker(NODES[0]).unwrap(), oneshot::channel());
+        let is_whole = |queue: &QueueStatus| {
+            let is_fit = |replica: &ReplicaStatus| {
+                replica.up && replica.voter && replica.lag.is_some_and(|lag| lag < 10)
+            };
+            queue.replicas.len() == NODES.len() && queue.replicas.iter().all(is_fit)
+        };
+
+        let job = async move {
+            while !broker.cluster_status().await.queues.iter().all(is_whole) {
+                sleep(Duration::from_millis(200)).await;
+            }
+            let _ = done.send(());
+        };
+        let machine = self.machines[NODES[0]].clone();
+        assert!(
+            machine
+                .borrow()
+                .jobs
+                .as_ref()
+                .unwrap()
+                .send(job.boxed_local())
+                .is_ok()
+        );
+        self.until("every group is whole", |_| !whole.is_empty());
     }
 
     /// How many others a node takes for up and has a link to.
@@ -417,7 +460,18 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
     let address = ([0, 0, 0, 0], AMQP_PORT).into();
     entrance.listen(address, serve).await?;
 
+    let (jobs, waiting) = mpsc::unbounded_channel();
+    machine.borrow_mut().jobs = Some(jobs);
     machine.borrow_mut().registry = registry;
     machine.borrow_mut().broker = Some(broker);
-    std::future::pending().await
+    run_jobs(waiting).await
+}
+
+async fn run_jobs(
+    mut waiting: mpsc::UnboundedReceiver<LocalBoxFuture<'static, ()>>,
+) -> turmoil::Result {
+    while let Some(job) = waiting.recv().await {
+        tokio::task::spawn_local(job);
+    }
+    Ok(())
 }

@@ -325,7 +325,8 @@ impl Group {
         if leads {
             self.shared.borrow_mut().leader = None;
         }
-        self.hand_over_ends.take_if(|_| !leads);
+        // Its heir has yet to win, and must not find this replica running against it.
+        self.defers_campaign |= self.hand_over_ends.take_if(|_| !leads).is_some();
         let may_serve = leads && self.hand_over_ends.is_none();
 
         if self.is_serving && !may_serve {

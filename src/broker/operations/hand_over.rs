@@ -17,7 +17,7 @@ pub(super) const STANDING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Outlasts the time after which a group gives up on its heir and elects.
 const SUCCESSION_PATIENCE: Duration = Duration::from_secs(2);
-const SUCCESSION_POLL: Duration = Duration::from_millis(5);
+const SUCCESSION_POLL: Duration = Duration::from_millis(10);
 
 /// The pause after a round in which no heir was fit doubles between these.
 pub(super) const RETRY_PAUSE_MIN: Duration = Duration::from_millis(50);
@@ -97,8 +97,8 @@ impl Broker {
             (false, _) => {
                 let successions = join_all(moving.iter().map(|queue| self.succession(queue)));
                 match timeout(SUCCESSION_PATIENCE, successions).await {
-                    Ok(_) => Round::Moved,
-                    Err(_) => Round::Stuck,
+                    Ok(have_moved) if have_moved.contains(&true) => Round::Moved,
+                    _ => Round::Stuck,
                 }
             }
         }
@@ -116,11 +116,17 @@ impl Broker {
         found
     }
 
-    async fn succession(&self, queue: &Queue) {
+    /// Waits for the end of a hand-over. False if this node serves the queue again.
+    async fn succession(&self, queue: &Queue) -> bool {
         let is_other = |leader| leader != self.cluster.node_id();
 
-        while (queue.report().await).is_some_and(|report| !report.leader.is_some_and(is_other)) {
+        loop {
             sleep(SUCCESSION_POLL).await;
+            match queue.report().await {
+                Some(report) if report.counts.is_some() => return false,
+                Some(report) if !report.leader.is_some_and(is_other) => {}
+                _ => return true,
+            }
         }
     }
 }

@@ -77,6 +77,7 @@ class Publisher(Client):
     def __init__(self, node, login, history, exchange, queues):
         super().__init__("publisher", node, login, history)
         self.confirms = collections.Counter(dict.fromkeys(queues, 0))
+        self.nack_count = 0
         self._exchange = exchange
         self._queues = queues
 
@@ -120,6 +121,7 @@ class Publisher(Client):
                 self.confirms[message.queue] += 1
             else:
                 self.history.outcomes[message] = Outcome.NACKED
+                self.nack_count += 1
 
 
 class Consumer(Client):

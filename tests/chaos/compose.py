@@ -60,10 +60,11 @@ class ContainerNode:
         assert status == 0, f"{self.name} exited with {status} after SIGTERM"
 
     def freeze(self):
-        run("docker", "pause", self._container)
+        # `docker pause` now and then fails to freeze a busy container.
+        run("docker", "kill", "--signal=STOP", self._container)
 
     def thaw(self):
-        run("docker", "unpause", self._container)
+        run("docker", "kill", "--signal=CONT", self._container)
 
     def has_died(self):
         return self._should_run and not inspect(self._container)["State"]["Running"]

@@ -70,10 +70,12 @@ def kill_follower(stage):
 
 
 def kill_majority(stage):
-    victims = stage.cluster.others(stage.follower())
+    """Lasts until the survivor gives up, so that publishing has to resume after nacks."""
+    survivor = stage.random.choice(stage.cluster.nodes)
+    victims = stage.cluster.others(survivor)
     for node in victims:
         node.kill()
-    stage.linger()
+    stage.workload.wait_for_nack(survivor)
     for node in victims:
         node.spawn()
 

@@ -89,6 +89,11 @@ class Workload:
 
         wait_for(stalled, "progress")
 
+    def wait_for_nack(self, node):
+        (publisher,) = self._on([node], self.publishers)
+        before = publisher.nack_count
+        wait_for(lambda: [publisher.name] if publisher.nack_count == before else [], "a nack")
+
     def finish(self):
         """Stops publishing, then reads the queues and the catalogs. The cluster must be whole."""
         writers = [*self.publishers, *self.churners]

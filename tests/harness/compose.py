@@ -98,7 +98,7 @@ class Project:
         for node in NODES:
             (self._directory / f"{node}.log").write_text(self.log(node))
 
-        # By label, which also finds frozen containers and those of a failed start.
+        # By label, which also finds what a failed start has left.
         label = f"--filter=label=com.docker.compose.project={self.name}"
         for listing, removal in [
             (["ps", "--all", label], ["rm", "--force", "--volumes"]),

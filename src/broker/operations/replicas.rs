@@ -6,21 +6,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use warren_cluster::{NodeId, Write};
 
 use super::drain::DRAINING_FACT;
 use crate::broker::Broker;
 use crate::broker::catalog::{Key, Mirrored};
 use crate::log::Placement;
-use crate::queue::QueueId;
+use crate::queue::{QueueId, Report};
 use crate::storage;
 
 /// A pass looks at every queue that the node leads, so a burst of news shares one.
 const PASS_PAUSE: Duration = Duration::from_millis(100);
 
 /// Loads are counted only between writes, so this many replicas may go to one node in a row.
-const PLACEMENTS_PER_WRITE: usize = 16;
+const PLACEMENTS_PER_WRITE: usize = 32;
+
+/// The next write waits this long for the last one's new replicas to vote. Thousands of groups that
+/// all change at once would starve each other, and the node's clients.
+const GROWTH_PATIENCE: Duration = Duration::from_secs(2);
+const GROWTH_POLL: Duration = Duration::from_millis(20);
 
 /// The roster, as it bears on placements.
 struct Candidates {
@@ -56,6 +61,11 @@ pub(super) fn placement_write(queue: QueueId, placement: &Placement) -> Write {
     }
 }
 
+fn votes(report: &Report, node: NodeId) -> bool {
+    let mut replicas = report.status.replicas.iter();
+    replicas.any(|replica| replica.id.node == node && replica.is_voter)
+}
+
 impl Broker {
     pub(super) async fn keep_replicas_placed(self) {
         if self.cluster.ready().await.is_err() {
@@ -77,17 +87,32 @@ impl Broker {
         loop {
             let candidates = self.candidates();
             let changes = led.by_ref().filter_map(|id| {
-                let queue = self.catalog.read().queue(id).cloned()?;
+                let queue = self.catalog.read().queue(id).cloned();
+                let queue = queue.filter(|_| self.upkeep.leads(id))?;
                 let placement =
                     self.better_placement(queue.record.mirrored.as_ref()?, &candidates)?;
-                Some(placement_write(id, &placement))
+                Some((id, placement))
             });
 
-            let writes: Vec<_> = changes.take(PLACEMENTS_PER_WRITE).collect();
-            if writes.is_empty() {
+            let changes: Vec<_> = changes.take(PLACEMENTS_PER_WRITE).collect();
+            if changes.is_empty() || *self.upkeep.is_leaving.lock() {
                 return Ok(());
             }
-            self.cluster.write(writes).await?;
+
+            let writes = changes.iter().map(|(id, new)| placement_write(*id, new));
+            self.cluster.write(writes.collect()).await?;
+            let _ = timeout(GROWTH_PATIENCE, self.wait_for_voters(&changes)).await;
+        }
+    }
+
+    async fn wait_for_voters(&self, changes: &[(QueueId, Placement)]) {
+        for (id, placement) in changes {
+            while let Some(queue) = self.homes.get(*id)
+                && let Some(report) = queue.report().await
+                && !placement.replicas.iter().all(|node| votes(&report, *node))
+            {
+                sleep(GROWTH_POLL).await;
+            }
         }
     }
 

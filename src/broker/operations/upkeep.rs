@@ -69,6 +69,10 @@ impl Upkeep {
         self.led.lock().iter().copied().collect()
     }
 
+    pub(super) fn leads(&self, queue: QueueId) -> bool {
+        self.led.lock().contains(&queue)
+    }
+
     pub(super) fn led_count(&self) -> usize {
         self.led.lock().len()
     }

@@ -200,7 +200,7 @@ impl Mirror {
             let Poll::Ready(event) = self.group.poll_event(context) else {
                 return Ok(None);
             };
-            if let Some(shift) = self.take_event(log, event, context)? {
+            if let Some(shift) = self.take_event(log, event)? {
                 self.is_serving = shift == Shift::Serving;
                 forget_proposals(log);
                 return Ok(Some(shift));
@@ -212,7 +212,6 @@ impl Mirror {
         &mut self,
         log: &mut Log<M>,
         event: Event,
-        context: &mut Context<'_>,
     ) -> io::Result<Option<Shift>> {
         match event {
             Event::Store(record, receipt) => {
@@ -230,7 +229,7 @@ impl Mirror {
 
                 // A record's effect belongs with it, before anything is signed or read.
                 if let Some(effect) = self.group.take_effect() {
-                    return self.take_event(log, Event::Effect(effect), context);
+                    return self.take_event(log, Event::Effect(effect));
                 }
             }
             Event::Effect(effect) if self.is_serving => {

@@ -29,7 +29,8 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use openraft::raft::ClientWriteResult;
 use openraft::{LogIdOptionExt, SnapshotPolicy};
-use tokio::time::Instant;
+use tokio::task::unconstrained;
+use tokio::time::{Instant, sleep};
 
 pub use self::message::Message;
 use self::network::Network;
@@ -252,7 +253,7 @@ impl Group {
         while let Some(Poll::Ready(is_accepted)) = self
             .proposals
             .front_mut()
-            .map(|oldest| oldest.poll_unpin(context))
+            .map(|oldest| unconstrained(oldest).poll_unpin(context))
         {
             self.proposals.pop_front();
             self.has_progressed = true;

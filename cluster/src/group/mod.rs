@@ -51,6 +51,9 @@ const HAND_OVER_TIME: Duration = Duration::from_secs(1);
 /// A leader stops serving when none of its proposals has been committed for this long.
 const STALL_TIME: Duration = Duration::from_secs(10);
 
+/// Keeps a failure of openraft that repeats from taking all of a core.
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
 /// Longer than any process runs: links, not time, decide when a leader is lost.
 const LEASE_MS: u64 = 20 * 365 * 24 * 3600 * 1000;
 
@@ -104,6 +107,7 @@ pub struct Group {
     is_stale: bool,
     /// The same, as set by tasks.
     has_news: Rc<Cell<bool>>,
+    has_failed: Rc<Cell<bool>>,
     is_reconfiguring: Rc<Cell<bool>>,
     /// As of the last review.
     has_led: bool,
@@ -148,6 +152,7 @@ impl Group {
             effect: None,
             is_stale: true,
             has_news: Rc::default(),
+            has_failed: Rc::default(),
             is_reconfiguring: Rc::default(),
             has_led: false,
             is_serving: false,
@@ -232,6 +237,9 @@ impl Group {
             self.poll_sending(context);
             self.purge_if_long();
             while let Poll::Ready(Some(())) = self.tasks.poll_next_unpin(context) {}
+            if self.has_failed.take() {
+                self.restart();
+            }
 
             let is_stale = std::mem::take(&mut self.is_stale) | self.has_news.take();
             if let Some(event) = self.review(is_stale) {
@@ -457,7 +465,7 @@ impl Group {
         (self.starting, self.raft, self.is_stale) = (None, raft, true);
         self.ask_for_leader();
 
-        let has_news = self.has_news.clone();
+        let (has_news, has_failed) = (self.has_news.clone(), self.has_failed.clone());
         self.with_raft(async move |raft| {
             let mut metrics = raft.server_metrics();
             while metrics.changed().await.is_ok() {
@@ -466,6 +474,8 @@ impl Group {
             if let Err(error) = &raft.metrics().borrow_watched().running_state {
                 tracing::error!(%error, "a replica has stopped");
             }
+            sleep(RESTART_DELAY).await;
+            has_failed.set(true);
         });
     }
 

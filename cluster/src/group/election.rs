@@ -65,9 +65,10 @@ impl Group {
         });
     }
 
-    /// An idle leader would not find out by itself that a replica has started afresh.
+    /// Neither an idle leader nor a first founder would find out soon that a replica has started.
     pub(super) fn ask_for_leader(&self) {
-        if self.raft.is_none() || self.leader().is_some() || self.rank().is_some() {
+        let will_campaign = self.rank().is_some() && self.shared.borrow().vote.is_some();
+        if self.raft.is_none() || self.leader().is_some() || will_campaign {
             return;
         }
 
@@ -79,6 +80,20 @@ impl Group {
         {
             shared.send(&link, 0, Body::Leaderless);
         }
+    }
+
+    pub(super) fn help_leaderless(&mut self) {
+        if self.leads() {
+            self.announce();
+        } else if self.place_among_founders() == Some(0) && self.shared.borrow().vote.is_none() {
+            self.campaign_at = self.campaign_at.and(Some(Instant::now()));
+        }
+    }
+
+    /// It has passed its pre-vote, and needs only the time to store the votes.
+    pub(super) fn let_candidate_finish(&mut self) {
+        let earliest = Instant::now() + CAMPAIGN_STEP * 4;
+        self.campaign_at = self.campaign_at.map(|at| at.max(earliest));
     }
 
     /// Leases here never run out by themselves. A transfer to nobody ends one.

@@ -57,9 +57,7 @@ impl Group {
             }
             Body::Leaderless => {
                 drop(shared);
-                if self.leads() {
-                    self.announce();
-                }
+                self.help_leaderless();
                 return;
             }
             Body::Request(to, _) if is_kin && to != shared.id => Reply::Stranger,
@@ -84,6 +82,9 @@ impl Group {
             Request::PreVote(_) | Request::Vote(_) => {
                 // A leader that asks for votes has stopped leading.
                 self.lose_leader(from, false);
+                if matches!(request, Request::Vote(_)) {
+                    self.let_candidate_finish();
+                }
                 if self.leads() {
                     self.announce();
                 } else if self.leader().is_none() {

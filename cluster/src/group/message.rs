@@ -28,7 +28,7 @@ pub enum Body {
     Reply(Reply),
     /// The sender no longer leads, though its link stays open.
     Resigned,
-    /// The sender has no leader, and no vote with which to campaign.
+    /// The sender has no leader, and is not about to campaign.
     Leaderless,
 }
 

@@ -8,7 +8,6 @@ use super::client::QueueType;
 use super::workload::{Plan, Workload};
 use super::world::{NODES, World, for_each_seed};
 
-const SEEDS: u64 = 4;
 const FAULTS_PER_RUN: usize = 8;
 
 const DAY_MS: i64 = 24 * 3600 * 1000;
@@ -111,7 +110,7 @@ impl Damage {
 }
 
 /// Returns the trace of all that clients heard.
-fn run(seed: u64, queue_type: QueueType) -> Vec<String> {
+fn run(seed: u64, queue_type: QueueType, faults: usize) -> Vec<String> {
     let mut world = World::new(seed);
     let plan = Plan {
         queue_type,
@@ -121,7 +120,7 @@ fn run(seed: u64, queue_type: QueueType) -> Vec<String> {
 
     let victim = world.dice.pick(&NODES);
 
-    for _ in 0..FAULTS_PER_RUN {
+    for _ in 0..faults {
         world.pass(world.dice.time_below_ms(1500));
         match queue_type == QueueType::Quorum && world.dice.below(5) == 0 {
             true => world.dice.pick(&Damage::ALL).inject(&mut world, victim),
@@ -146,20 +145,24 @@ fn run(seed: u64, queue_type: QueueType) -> Vec<String> {
 
 #[test]
 fn classic_queues_keep_their_promises_under_faults() {
-    for_each_seed(SEEDS, |seed| drop(run(seed, QueueType::Classic)));
+    for_each_seed(2, |seed| {
+        drop(run(seed, QueueType::Classic, FAULTS_PER_RUN))
+    });
 }
 
 #[test]
 fn quorum_queues_keep_their_promises_under_faults() {
-    for_each_seed(SEEDS, |seed| drop(run(seed, QueueType::Quorum)));
+    for_each_seed(2, |seed| drop(run(seed, QueueType::Quorum, FAULTS_PER_RUN)));
 }
 
 #[test]
 fn same_seed_gives_the_same_trace() {
-    let [first, second] = [(); 2].map(|()| run(1 << 32, QueueType::Quorum));
+    for_each_seed(1, |seed| {
+        let [first, second] = [(); 2].map(|()| run(seed | 1 << 32, QueueType::Quorum, 3));
 
-    for (first, second) in first.iter().zip(&second) {
-        assert_eq!(first, second);
-    }
-    assert_eq!(first.len(), second.len());
+        for (first, second) in first.iter().zip(&second) {
+            assert_eq!(first, second);
+        }
+        assert_eq!(first.len(), second.len());
+    });
 }

@@ -143,6 +143,7 @@ async fn open_ports(
         let broker = broker.clone();
         let config = Arc::new(amqp::Config {
             heartbeat: settings.heartbeat,
+            busy_poll: settings.busy_poll,
             message_size_max: settings.max_message_size,
             node_name: settings.name.as_str().into(),
         });

@@ -119,6 +119,10 @@ pub trait Spawner: Send + Sync {
     fn on_own_thread(&self, name: &str, task: Task) -> io::Result<()>;
 
     fn blocking(&self, job: Box<dyn FnOnce() + Send>);
+
+    /// Tells the caller's arbiter of an event. If they come often, it polls for the next one
+    /// instead of sleeping.
+    fn stay_awake(&self) {}
 }
 
 /// A byte stream, with Nagle's algorithm off.

@@ -143,6 +143,7 @@ pub struct Settings {
     pub default_password: Secret,
 
     pub threads: usize,
+    pub busy_poll: bool,
     /// Bytes of messages held in memory before queues page to disk.
     pub memory_budget: usize,
     /// Publishers are blocked while the disk has fewer free bytes than this.
@@ -256,6 +257,7 @@ impl Settings {
                 .unwrap_or(MESSAGE_SIZE_MAX) as usize,
             max_connections: count("max_connections", u32::MAX as usize)?
                 .unwrap_or(machine.connections_max()),
+            busy_poll: sources.parsed("busy_poll", values::switch)?.unwrap_or(true),
             heartbeat: sources
                 .parsed("heartbeat", values::seconds)?
                 .unwrap_or(Duration::from_secs(60)),

@@ -15,6 +15,7 @@ pub(super) const KEYS: &[&str] = &[
     "advertise",
     "amqp_port",
     "bind",
+    "busy_poll",
     "cluster_port",
     "cluster_secret",
     "cluster_secret_file",

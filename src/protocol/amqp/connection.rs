@@ -127,6 +127,10 @@ impl Connection {
 
     /// Returns how many bytes it has finished with.
     pub fn handle_input(&mut self, input: &[u8]) -> usize {
+        if self.config.busy_poll {
+            self.broker.host().spawner.stay_awake();
+        }
+
         let (mut rest, pending) = (input, self.output.pending());
         if let Err(exception) = self.take_frames(&mut rest) {
             self.fail(exception);

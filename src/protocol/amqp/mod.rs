@@ -18,6 +18,7 @@ pub use self::actor::serve;
 pub struct Config {
     /// What the server proposes. The client decides.
     pub heartbeat: Duration,
+    pub busy_poll: bool,
     pub message_size_max: usize,
     pub node_name: Arc<str>,
 }

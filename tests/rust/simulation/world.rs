@@ -451,6 +451,7 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
 
     let config = Arc::new(amqp::Config {
         heartbeat: Duration::ZERO,
+        busy_poll: false,
         message_size_max: 1 << 20,
         node_name: name.into(),
     });

@@ -4,6 +4,7 @@ mod disk;
 mod network;
 mod pool;
 mod spawner;
+mod vigil;
 
 use std::io;
 use std::sync::Arc;

@@ -83,6 +83,10 @@ impl Spawner for SystemSpawner {
         started.recv().map_err(io::Error::other)?
     }
 
+    fn stay_awake(&self) {
+        super::vigil::note_event();
+    }
+
     fn blocking(&self, job: Box<dyn FnOnce() + Send>) {
         self.pool.run(job);
     }

@@ -5,6 +5,7 @@
 
 mod election;
 mod inbound;
+mod members;
 mod message;
 mod network;
 mod replica;

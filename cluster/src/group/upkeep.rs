@@ -1,14 +1,13 @@
-//! What a replica does between elections: it keeps its log short and, if it leads, brings the
-//! group's members to the wanted nodes.
+//! What a replica does between elections: it reports its status, and keeps its log short.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{ChangeMembers, EmptyNode, LogIdOptionExt};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::Group;
 use super::network::RETAINED_SIZE_MAX;
@@ -20,10 +19,6 @@ const KEPT_SIZE: usize = 128 << 10;
 
 /// After this long, even those few go.
 const KEPT_TIME: Duration = Duration::from_secs(2);
-
-/// A learner votes once it is this few entries behind.
-const PROMOTION_LAG_MAX: u64 = 64;
-const PROMOTION_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -149,84 +144,6 @@ impl Group {
                 }
             }
             let _ = raft.trigger().purge_log(last).await;
-        });
-    }
-
-    /// Takes one step toward the wanted members: new ones join as learners and vote once they have
-    /// caught up. Unwanted ones leave only then.
-    pub(super) fn reconfigure(&mut self) {
-        if self.is_reconfiguring.get()
-            || !self.is_serving
-            || !self.wanted.contains(&self.replica.id.node)
-        {
-            return;
-        }
-
-        let (membership, status) = (self.membership(), self.status());
-        let members: BTreeSet<_> = membership.nodes().map(|(id, _)| *id).collect();
-        let voters: BTreeSet<_> = membership.voter_ids().collect();
-        let wanted: BTreeSet<_> = self
-            .wanted
-            .iter()
-            .map(|&node| {
-                let stranger = self.shared.borrow().strangers.get(&node).copied();
-                let mut known = members.iter().filter(|id| id.node == node).copied();
-                let learner = known.clone().find(|id| !voters.contains(id));
-                let own = (node == self.replica.id.node).then_some(self.replica.id);
-                own.or(stranger)
-                    .or(learner)
-                    .or(known.next())
-                    .unwrap_or(ReplicaId::first(node))
-            })
-            .collect();
-
-        let is_joint = membership.get_joint_config().len() > 1;
-        if wanted == voters && wanted == members && !is_joint {
-            return;
-        }
-
-        let ready = status.replicas.iter().filter(|replica| {
-            wanted.contains(&replica.id)
-                && (replica.is_voter || replica.lag.is_some_and(|lag| lag < PROMOTION_LAG_MAX))
-        });
-        let ready: BTreeSet<_> = ready.map(|replica| replica.id).collect();
-        let idle_learners = &(&members - &voters) - &wanted;
-
-        let change = if is_joint {
-            membership
-                .get_joint_config()
-                .last()
-                .cloned()
-                .map(ChangeMembers::ReplaceAllVoters)
-        } else if !wanted.is_subset(&members) {
-            Some(ChangeMembers::AddNodes(
-                wanted.iter().map(|id| (*id, EmptyNode {})).collect(),
-            ))
-        } else if !idle_learners.is_empty() {
-            Some(ChangeMembers::RemoveNodes(idle_learners))
-        } else if ready == wanted {
-            Some(ChangeMembers::ReplaceAllVoters(ready))
-        } else if wanted
-            .iter()
-            .any(|id| !ready.contains(id) && self.shared.borrow().is_reachable(*id))
-        {
-            None
-        } else {
-            return;
-        };
-
-        let (is_reconfiguring, has_news) = (self.is_reconfiguring.clone(), self.has_news.clone());
-        is_reconfiguring.set(true);
-        self.with_raft(async move |raft| {
-            let is_changed = match change {
-                Some(change) => raft.change_membership(change, false).await.is_ok(),
-                None => false,
-            };
-            if !is_changed {
-                sleep(PROMOTION_POLL).await;
-            }
-            is_reconfiguring.set(false);
-            has_news.set(true);
         });
     }
 }

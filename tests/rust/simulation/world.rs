@@ -397,7 +397,8 @@ impl World {
 /// Runs a test with `quick` seeds, or as many as `SEEDS` says, or only with `SEED`.
 pub fn for_each_seed(quick: u64, test: fn(u64)) {
     let number = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect("a number"));
-    let all = 0..number("SEEDS").unwrap_or(quick);
+    let first = number("FIRST_SEED").unwrap_or(0);
+    let all = first..first + number("SEEDS").unwrap_or(quick);
 
     for seed in number("SEED").map_or(all, |seed| seed..seed + 1) {
         let outcome = std::panic::catch_unwind(|| test(seed));

@@ -1,6 +1,8 @@
 """Runs Warren and RabbitMQ nodes on loopback, and reads what they use from Linux's /proc."""
 
+import base64
 import http.client
+import json
 import os
 import secrets
 import shutil
@@ -11,8 +13,9 @@ import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 LOOPBACK = "127.0.0.1"
@@ -142,6 +145,13 @@ class WarrenNode(Node):
         finally:
             connection.close()
 
+    def status(self) -> Any:
+        """The cluster's nodes and mirrored queues, as this node sees them."""
+        login = {"Authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}"}
+        with closing(http.client.HTTPConnection(LOOPBACK, 15672 + self.offset)) as connection:
+            connection.request("GET", "/api/cluster", headers=login)
+            return json.load(connection.getresponse())
+
     def pid(self) -> int:
         if self.process is None:
             raise RunError(f"{self.name} is not running")
@@ -221,7 +231,7 @@ class Warren(Broker):
     name = "Warren"
 
     # Clear of a node on the default ports, and of `warren local-cluster`.
-    OFFSETS = (600, 700, 800)
+    OFFSETS = range(600, 7000, 100)
 
     def __init__(self, binary: Path) -> None:
         self.binary = binary

@@ -2,17 +2,13 @@
 
 import argparse
 import os
-import resource
 import shutil
-import signal
 import statistics
-import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import table
-from .brokers import REPOSITORY, Broker, Cluster, RabbitMQ, RunError, Warren
+from . import running, table
+from .brokers import Broker, Cluster, RabbitMQ, RunError, Warren
 from .probes import Figures, Trial, synced_writes_per_second
 from .rows import GROUPS, MB, Group, Row
 
@@ -22,15 +18,13 @@ MIB = KIB * KIB
 # A backlog may take this share of the free disk, since a broker needs room to rewrite it.
 DISK_SHARE = 0.25
 
-EXIT_INTERRUPTED = 130
-
 
 class Comparison:
     def __init__(self, options: argparse.Namespace) -> None:
         self.directory: Path = options.data_dir.resolve()
         self.directory.mkdir(parents=True, exist_ok=True)
 
-        self.binary: Path = options.warren.resolve() if options.warren else build_warren()
+        self.binary: Path = running.warren_binary(options)
         self.runs: int = options.runs
         self.duration_s: float = options.duration
         self.notes: list[str] = []
@@ -118,11 +112,6 @@ def median(runs: list[Figures], key: str) -> float | None:
     return statistics.median(values) if values else None
 
 
-def build_warren() -> Path:
-    subprocess.run(["cargo", "build", "--release", "--bin", "warren"], cwd=REPOSITORY, check=True)
-    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release/warren"
-
-
 def parse_options() -> argparse.Namespace:
     names = [group.name for group in GROUPS] + [row.name for group in GROUPS for row in group.rows]
 
@@ -133,11 +122,9 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="a row or a group (default: all)")
     add("--runs", type=int, default=3, help="runs per median (default: 3)")
-    add("--duration", type=float, default=5, help="seconds measured per run (default: 5)")
     add("--backlog", type=int, default=2_000_000, help="messages (default: 2000000)")
     add("--only", choices=["warren", "rabbitmq"], help="measure one broker")
-    add("--warren", type=Path, metavar="BINARY", help="use this in place of a release build")
-    add("--data-dir", type=Path, default=REPOSITORY / "target/compare", help="the disk to use")
+    running.add_options(parser)
 
     options = parser.parse_args()
     for name in options.rows:
@@ -163,20 +150,4 @@ def compare(options: argparse.Namespace) -> int:
 
 
 def main() -> int:
-    options = parse_options()
-
-    # Brokers inherit the limit, and need a descriptor for each of 10,000 connections.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-    # Nodes have process groups of their own, so only unwinding stops them.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-
-    try:
-        return compare(options)
-    except KeyboardInterrupt:
-        return EXIT_INTERRUPTED
-    except (OSError, subprocess.CalledProcessError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+    return running.run(compare, parse_options())

@@ -31,7 +31,7 @@ class Trial:
     binary: Path
     cluster: Cluster
     duration_s: float
-    backlog: int
+    backlog: int = 0
     faults: list[str] = field(default_factory=list)
 
     def bench(
@@ -70,10 +70,7 @@ class Trial:
         figures: Figures = {}
 
         def meanwhile(process: subprocess.Popen[str]) -> None:
-            line = process.stderr.readline() if process.stderr else ""
-            if not line.startswith("holding"):
-                raise RunError(line.strip())
-
+            await_holding(process)
             time.sleep(SETTLE_S)
             figures.update(sample())
 
@@ -82,6 +79,17 @@ class Trial:
 
     def memory(self) -> Figures:
         return {"resident_bytes": self.cluster.resident_bytes()}
+
+    def cpu(self) -> Figures:
+        before = self.cluster.cpu_seconds()
+        time.sleep(IDLE_SAMPLE_S)
+        return {"cpu_percent": (self.cluster.cpu_seconds() - before) / IDLE_SAMPLE_S * 100}
+
+
+def await_holding(process: subprocess.Popen[str]) -> None:
+    line = process.stderr.readline() if process.stderr else ""
+    if not line.startswith("holding"):
+        raise RunError(line.strip())
 
 
 Probe = Callable[[Trial], Figures]
@@ -119,12 +127,7 @@ def connections(trial: Trial) -> Figures:
 
 
 def idle_mirrored(trial: Trial) -> Figures:
-    def cpu() -> Figures:
-        before = trial.cluster.cpu_seconds()
-        time.sleep(IDLE_SAMPLE_S)
-        return {"cpu_percent": (trial.cluster.cpu_seconds() - before) / IDLE_SAMPLE_S * 100}
-
-    return trial.bench_and_sample("idle-mirrored", cpu, IDLE_SAMPLE_S)
+    return trial.bench_and_sample("idle-mirrored", trial.cpu, IDLE_SAMPLE_S)
 
 
 def failover(fault: signal.Signals) -> Probe:

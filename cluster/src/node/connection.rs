@@ -18,7 +18,7 @@ use crate::link::{Kind, Packet, Wire};
 use crate::{Frame, Lane, Link};
 
 /// Silence is counted in these beats, not in time, so a stall on this side counts only once.
-const PING_PERIOD: Duration = Duration::from_millis(200);
+const PING_PERIOD: Duration = Duration::from_millis(180);
 
 /// After this many silent beats, the peer's failure detector is asked for a sign of life.
 const BEATS_UNTIL_DOUBT: u32 = 2;
@@ -27,7 +27,7 @@ const BEATS_UNTIL_DOUBT: u32 = 2;
 const BEATS_UNTIL_FROZEN: u32 = 4;
 
 /// A peer that still sends datagrams is probably just busy, and gets five seconds.
-const BEATS_UNTIL_STUCK: u32 = 25;
+const BEATS_UNTIL_STUCK: u32 = 28;
 
 impl Node {
     pub(super) async fn run_link(self: Arc<Self>, link: Link, wire: Wire) {

@@ -3,13 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
+use tokio::time::timeout;
 
 use super::{Broker, QueueEntry};
 use crate::log::Log;
 use crate::queue::{Conditions, Queue, QueueContext, QueueId, QueueState, Setup};
+
+/// How long a stopping node waits for the last acks to be committed, on queues that it still leads.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Homes {
     context: Arc<QueueContext>,
@@ -140,6 +145,11 @@ impl Homes {
     }
 
     pub async fn stop(&self) {
+        // Before any replica stops, since a peer that is stopping too needs their answers.
+        let replicas = self.replicas();
+        let flushes = join_all(replicas.iter().map(|(_, replica)| replica.flush()));
+        let _ = timeout(FLUSH_PATIENCE, flushes).await;
+
         let stopping: Vec<_> = self.queues.read().values().map(Queue::stop).collect();
         join_all(stopping).await;
     }

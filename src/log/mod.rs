@@ -172,6 +172,13 @@ impl<M: StateMachine> Log<M> {
         (!proposals.is_applied(self.awaited)).then_some(self.awaited)
     }
 
+    /// A ticket that becomes durable only if this replica still leads. One that was frozen or cut
+    /// off may have a successor, and not know it yet. `None` for a local log.
+    pub fn proof_of_lead(&mut self) -> Option<Ticket> {
+        self.awaited = self.proposals.as_mut()?.fresh_ticket();
+        Some(self.awaited)
+    }
+
     /// A ticket for everything proposed so far, even what could have waited.
     pub fn ticket_for_all(&mut self) -> Ticket {
         match (&mut self.proposals, &self.writer) {

@@ -52,8 +52,14 @@ impl Proposals {
         Ticket(self.sealed_count)
     }
 
+    /// A ticket for an entry that starts now, even if it has to be an empty one.
+    pub fn fresh_ticket(&mut self) -> Ticket {
+        self.is_urgent = true;
+        Ticket(self.sealed_count + 1)
+    }
+
     pub fn is_gathering(&self) -> bool {
-        !self.heads.is_empty()
+        self.is_urgent || !self.heads.is_empty()
     }
 
     pub fn next_entry(&mut self) -> Option<Frame> {

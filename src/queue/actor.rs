@@ -169,6 +169,7 @@ impl QueueActor {
                 running.place(mirroring, task)?;
             }
             (Mail::HandOver(to, answer), ..) => drop(answer.send(running.hand_over(to, task)?)),
+            (Mail::Flush(done), ..) => running.flush(done),
             (Mail::Report(answer), ..) => drop(answer.send(running.report())),
             (Mail::Delete(conditions, done), server, _) => {
                 let check =

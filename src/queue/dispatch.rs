@@ -32,6 +32,8 @@ pub struct Dispatcher {
     /// Positions before this one may have been delivered.
     delivered_end: Position,
     delivered: u64,
+    /// The first position that can't be read here. Nothing may overtake it.
+    readable_end: Position,
     consumers: BTreeMap<ConsumerKey, Consumer>,
     /// Consumers with credit, in turn.
     turns: VecDeque<ConsumerKey>,
@@ -77,6 +79,7 @@ impl Dispatcher {
             unsettled: 0,
             delivered_end,
             delivered: 0,
+            readable_end: Position::MAX,
             consumers: BTreeMap::new(),
             turns: VecDeque::new(),
             dormant: Vec::new(),
@@ -131,6 +134,10 @@ impl Dispatcher {
         self.ready.remove(positions);
     }
 
+    pub fn stop_at(&mut self, unreadable: Option<Position>) {
+        self.readable_end = unreadable.unwrap_or(Position::MAX);
+    }
+
     pub fn take_ready(&mut self) -> Ranges {
         std::mem::take(&mut self.ready)
     }
@@ -165,13 +172,15 @@ impl Dispatcher {
         }
     }
 
-    /// Ends a channel's consumers and fetches. It keeps what it holds.
-    pub fn cancel_all(&mut self, channel: ChannelId) {
+    /// Ends a channel's consumers and fetches. It keeps what it holds. True if it had consumers.
+    pub fn cancel_all(&mut self, channel: ChannelId) -> bool {
         let all = (channel, ConsumerId(0))..=(channel, ConsumerId(u64::MAX));
-        if self.consumers.extract_if(all, |_, _| true).count() > 0 {
+        let had_consumers = self.consumers.extract_if(all, |_, _| true).count() > 0;
+        if had_consumers {
             self.drop_cancelled();
         }
         self.fetchers.retain(|other| *other != channel);
+        had_consumers
     }
 
     fn drop_cancelled(&mut self) {
@@ -377,7 +386,8 @@ impl Dispatcher {
         } else {
             limit
         };
-        let positions = start..end.min(bound).min(start.saturating_add(count_max));
+        let end = end.min(bound).min(self.readable_end);
+        let positions = start..end.min(start.saturating_add(count_max));
 
         (!positions.is_empty()).then(|| store.read(positions, size_max))?
     }

@@ -53,6 +53,7 @@ pub enum Mail {
     Delete(Conditions, oneshot::Sender<Result<u64, Refusal>>),
     Seal(Option<ChannelId>),
     IsDeleted(oneshot::Sender<bool>),
+    Flush(oneshot::Sender<()>),
     Stop(oneshot::Sender<()>),
     #[cfg(test)]
     Panic,
@@ -122,6 +123,11 @@ impl Queue {
     ) -> impl Future<Output = Result<u64, Refusal>> + use<> {
         self.ask(|done| Mail::Delete(conditions, done))
             .map(|outcome| outcome.unwrap_or(Ok(0)))
+    }
+
+    /// Resolves once what it has been told so far is durable, or it no longer serves.
+    pub fn flush(&self) -> impl Future<Output = ()> + use<> {
+        self.ask(Mail::Flush).map(drop)
     }
 
     /// Sends every channel away and appends the queue's last records.

@@ -23,7 +23,7 @@ pub use self::request::{
     Incarnation, News, Notice, Request, Sequence, Settlement,
 };
 pub use self::running::Report;
-pub use self::server::{Conditions, REATTACH_TIME, Refusal};
+pub use self::server::{Conditions, PUBLISHER_MEMORY, REATTACH_TIME, Refusal};
 pub use self::state::QueueState;
 use crate::storage::LogId;
 

@@ -107,6 +107,8 @@ pub struct Settlement {
     pub removed: SmallVec<[Range<Position>; 1]>,
     pub requeued: Vec<Range<Position>>,
     pub grants: SmallVec<[Grant; 1]>,
+    /// Asks for `Settled`.
+    pub wants_receipt: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -124,6 +126,8 @@ pub struct Notice {
 pub enum News {
     /// Every message before this number is stored. It confirms them and returns their credit.
     Stored(Sequence),
+    /// A settlement, and all before it, would survive a crash.
+    Settled,
     Deliver(ConsumerId, SmallVec<[Delivery; 1]>),
     /// A metered consumer has no credit, and messages are ready.
     Waiting(ConsumerId),

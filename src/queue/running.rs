@@ -8,6 +8,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 use warren_cluster::NodeId;
 use warren_cluster::group::{Kept, Status};
@@ -17,11 +18,16 @@ use super::request::{Action, ChannelId, Counts, Inbox, Incarnation, News, Reques
 use super::server::Server;
 use super::state::QueueState;
 use super::{QueueContext, QueueId};
-use crate::log::{Log, Mirror, Mirroring, Shift};
+use crate::log::{Log, Mirror, Mirroring, Shift, Ticket};
+use crate::storage::Ranges;
 
 /// How long a replica that knows of no leader keeps a channel waiting, before it says so. Another
 /// replica may know better.
 const SEEKER_PATIENCE: Duration = Duration::from_millis(500);
+
+/// How long a damaged replica keeps a lead that has come back to it. If the others are damaged too,
+/// they take turns, and each delivers what it can read.
+const DAMAGED_LEAD_TIME: Duration = Duration::from_millis(500);
 
 /// One replica's view of its group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,8 +48,11 @@ pub struct Running {
     pub mirror: Option<Mirror>,
     /// Channels that want to resume while there is no leader, each until a time.
     seekers: VecDeque<(Instant, Request, Arc<dyn Inbox>)>,
-    /// Some of this replica's messages can't be read, and it has yet to be rebuilt.
-    is_damaged: bool,
+    /// The messages that this replica can't read, until it is rebuilt.
+    unreadable: Ranges,
+    gives_way_at: Option<Instant>,
+    /// Who waits for the commit of which proposals.
+    flushes: Vec<(Ticket, oneshot::Sender<()>)>,
     timer: Timer,
 }
 
@@ -61,7 +70,9 @@ impl Running {
             server,
             mirror: None,
             seekers: VecDeque::new(),
-            is_damaged: false,
+            unreadable: Ranges::default(),
+            gives_way_at: None,
+            flushes: Vec::new(),
             timer: Timer::default(),
         }
     }
@@ -98,6 +109,13 @@ impl Running {
 
         let mirror = self.mirror.as_mut().filter(|mirror| mirror.is_serving());
         Ok(mirror.is_some_and(|mirror| mirror.group.hand_over(to)))
+    }
+
+    /// Drops `done` once all that was proposed is durable, or this replica no longer serves.
+    pub fn flush(&mut self, done: oneshot::Sender<()>) {
+        if self.server.is_some() {
+            self.flushes.push((self.log.ticket_for_all(), done));
+        }
     }
 
     pub fn handle_request(&mut self, request: Request, inbox: Arc<dyn Inbox>) {
@@ -137,8 +155,8 @@ impl Running {
     pub fn poll(&mut self, task: &mut Context<'_>) -> io::Result<()> {
         loop {
             self.log.store().poll_finished(task);
-            self.handle_damage(task)?;
             self.poll_mirror(task)?;
+            self.handle_damage()?;
             self.answer_seekers();
 
             let mut has_more = self
@@ -162,6 +180,8 @@ impl Running {
         if let Some(server) = &mut self.server {
             server.release_confirms(&mut self.log, &self.context.storage, task);
         }
+        self.flushes
+            .retain(|(ticket, _)| !self.log.poll_durable(*ticket, task));
         Ok(())
     }
 
@@ -207,6 +227,9 @@ impl Running {
     }
 
     fn stop_serving(&mut self) {
+        self.gives_way_at = None;
+        self.flushes.clear();
+
         let leader = self.other_leader();
         self.server
             .take()
@@ -234,39 +257,48 @@ impl Running {
     /// A replica that can't read its own messages is rebuilt from the others, if they can carry on
     /// without it. Until then it lets another lead.
     /// Only a queue with no other copy gives the messages up.
-    fn handle_damage(&mut self, task: &mut Context<'_>) -> io::Result<()> {
+    fn handle_damage(&mut self) -> io::Result<()> {
         let lost = self.log.store().take_lost();
-        if lost.is_empty() && !self.is_damaged {
+        if lost.is_empty() && self.unreadable.is_empty() {
             return Ok(());
         }
-        self.poll_mirror(task)?;
 
-        let mut is_alone = true;
-        if let Some(mirror) = &mut self.mirror {
-            let replicas = mirror.group.status().replicas;
-            let voters = || replicas.iter().filter(|replica| replica.is_voter);
-            is_alone = voters().count() == 1;
-
-            if voters().filter(|voter| voter.is_reachable).count() > voters().count() / 2 + 1 {
-                tracing::error!(queue = %self.id, "rebuilding a damaged replica from its peers");
-                mirror.reincarnate(&mut self.log, Kept::Nothing)?;
-                self.is_damaged = false;
-                self.stop_serving();
-                return Ok(());
-            }
-            if lost.is_empty() {
-                return Ok(());
-            }
-
-            // Only once, or two damaged replicas would pass the lead back and forth.
-            if !is_alone && !std::mem::replace(&mut self.is_damaged, true) {
-                mirror.group.hand_over(None);
-            }
-            mirror.abandon_reads();
+        let (known, now) = (std::mem::take(&mut self.unreadable), Instant::now());
+        let live = self.log.machine().messages().live();
+        for range in known.iter().chain(lost.iter()) {
+            self.unreadable.extend(live.within(range));
         }
 
-        if let Some(server) = &mut self.server {
-            server.give_up(&mut self.log, &lost, is_alone);
+        let replicas = self.mirror.iter().flat_map(|it| it.group.status().replicas);
+        let voters: Vec<_> = replicas.filter(|replica| replica.is_voter).collect();
+        let in_reach = voters.iter().filter(|voter| voter.is_reachable).count();
+
+        match (&mut self.mirror, &mut self.server) {
+            (Some(mirror), _) if in_reach > voters.len() / 2 + 1 => {
+                tracing::error!(queue = %self.id, "rebuilding a damaged replica from its peers");
+                mirror.reincarnate(&mut self.log, Kept::Nothing)?;
+                self.unreadable = Ranges::default();
+                self.stop_serving();
+            }
+            (Some(mirror), Some(server)) if voters.len() > 1 => {
+                if !lost.is_empty() {
+                    mirror.abandon_reads();
+                }
+                if known.is_empty() || self.gives_way_at.take_if(|at| *at <= now).is_some() {
+                    mirror.group.hand_over(None);
+                }
+                self.gives_way_at.get_or_insert(now + DAMAGED_LEAD_TIME);
+                server.stop_at(self.unreadable.first().map(|range| range.start));
+            }
+            (_, Some(server)) => {
+                server.give_up(&mut self.log, &std::mem::take(&mut self.unreadable));
+                server.stop_at(None);
+            }
+            (_, None) => {}
+        }
+
+        if self.unreadable.is_empty() {
+            self.gives_way_at = None;
         }
         Ok(())
     }
@@ -276,9 +308,13 @@ impl Running {
         let seeker = self.seekers.front().map(|(until, ..)| *until);
         let server = self.server.as_ref().and_then(Server::deadline);
 
-        let is_due = self
-            .timer
-            .poll(seeker.into_iter().chain(server).min(), task);
+        let is_due = self.timer.poll(
+            [seeker, server, self.gives_way_at]
+                .into_iter()
+                .flatten()
+                .min(),
+            task,
+        );
         if let Some(server) = self.server.as_mut().filter(|_| is_due) {
             server.handle_timeout(&mut self.log, Instant::now());
         }

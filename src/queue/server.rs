@@ -26,8 +26,8 @@ use crate::storage::{Position, Ranges, Storage};
 /// How long a channel whose link broke keeps its deliveries, and waits before it gives up.
 pub const REATTACH_TIME: Duration = Duration::from_secs(5);
 
-/// How long a lost channel's numbering is remembered. It stopped resending long before.
-const PUBLISHER_MEMORY: Duration = Duration::from_secs(600);
+/// How long a lost channel's numbering is remembered. Channels resend for half as long.
+pub const PUBLISHER_MEMORY: Duration = Duration::from_secs(600);
 
 /// How long a new leader holds deliveries back for channels that may still hold some.
 const RECLAIM_TIME: Duration = Duration::from_secs(2);
@@ -61,9 +61,13 @@ pub struct Server {
     /// Confirms that are due. They also return credit, so they wait while storage is behind.
     stored: BTreeMap<ChannelId, Sequence>,
     outgoing: Vec<Outgoing>,
-    /// Channels that held deliveries under the last leader, and how long they are waited for.
+    /// Channels that were reading under the last leader, and how long they are waited for.
     expected: BTreeSet<ChannelId>,
     expected_until: Instant,
+    /// Whether they may hold some of what seems ready.
+    may_be_held: bool,
+    /// Calls whose answers depend on those channels.
+    postponed: VecDeque<(ChannelId, Epoch, Call)>,
     /// The position after the last message proposed.
     proposed_tail: Position,
     has_had_consumers: bool,
@@ -76,11 +80,13 @@ struct Attachment {
     /// Whether the log has, or will have, anything to forget about it.
     is_remembered: bool,
     is_holder: bool,
+    /// It had consumers when its link broke.
+    has_absent_consumers: bool,
 }
 
 enum Waiting {
     Stored(ChannelId, Sequence),
-    Answer(ChannelId, Epoch, Answer),
+    News(ChannelId, Epoch, News),
     /// For the proposals before it to be applied.
     Call(ChannelId, Epoch, Call),
     /// For the deliveries that those lead to.
@@ -99,10 +105,7 @@ impl Server {
         let messages = state.messages();
         let delivered_end = state.mark().min(messages.tail());
         let may_be_held = messages.live().within(0..delivered_end).next().is_some();
-        let expected = state
-            .holders()
-            .iter()
-            .filter(|id| may_be_held && is_in_reach(**id));
+        let expected = state.holders().iter().filter(|id| is_in_reach(**id));
 
         let mut server = Self {
             id,
@@ -120,6 +123,8 @@ impl Server {
             outgoing: Vec::new(),
             expected: expected.copied().collect(),
             expected_until: now + RECLAIM_TIME,
+            may_be_held,
+            postponed: VecDeque::new(),
             proposed_tail: messages.tail(),
             has_had_consumers: false,
             is_condemned: false,
@@ -149,10 +154,12 @@ impl Server {
 
     pub fn check(&self, conditions: Conditions) -> Result<(), Refusal> {
         let counts = self.counts();
+        let mut attachments = self.attachments.values();
+        let is_used = counts.consumers > 0 || attachments.any(|one| one.has_absent_consumers);
 
         if conditions.if_empty && counts.ready > 0 {
             Err(Refusal::NotEmpty)
-        } else if conditions.if_unused && counts.consumers > 0 {
+        } else if conditions.if_unused && is_used {
             Err(Refusal::InUse)
         } else {
             Ok(())
@@ -186,6 +193,7 @@ impl Server {
                     epoch,
                     is_remembered: self.strays.remove(&channel).is_some() || was_remembered,
                     is_holder: false,
+                    has_absent_consumers: false,
                 };
                 self.attachments.insert(channel, attachment);
             }
@@ -236,12 +244,13 @@ impl Server {
                     }
                 }
             }
-            Action::Call(call) => match log.unapplied() {
-                Some(ticket) => self.wait(ticket, Waiting::Call(channel, epoch, call)),
-                None => self.call(log, channel, epoch, call),
-            },
+            Action::Call(call) => self.admit_call(log, channel, epoch, call),
             Action::Interrupt => {
-                self.dispatcher.cancel_all(channel);
+                let had_consumers = self.dispatcher.cancel_all(channel);
+                self.attachments
+                    .entry(channel)
+                    .and_modify(|known| known.has_absent_consumers |= had_consumers);
+
                 let deadline = Instant::now() + REATTACH_TIME;
                 self.interrupted.insert(channel, deadline);
                 self.deadline = self.deadline.into_iter().chain([deadline]).min();
@@ -320,6 +329,14 @@ impl Server {
     /// Acts on what the log and the store have finished. True if that has made more work.
     pub fn poll(&mut self, log: &mut QueueLog, context: &mut Context<'_>) -> bool {
         self.take_outcomes(log);
+        while self.expected.is_empty()
+            && let Some((channel, epoch, call)) = self.postponed.pop_front()
+        {
+            if self.is_current(channel, epoch) {
+                self.admit_call(log, channel, epoch, call);
+            }
+        }
+
         self.mark.poll(log, context);
         self.dispatch(log);
 
@@ -370,8 +387,8 @@ impl Server {
         {
             match waiting {
                 Waiting::Stored(channel, next) => drop(self.stored.insert(channel, next)),
-                Waiting::Answer(channel, epoch, answer) if self.is_current(channel, epoch) => {
-                    self.send(channel, News::Answer(answer));
+                Waiting::News(channel, epoch, news) if self.is_current(channel, epoch) => {
+                    self.send(channel, news);
                 }
                 Waiting::Call(channel, epoch, call) if self.is_current(channel, epoch) => {
                     self.call(log, channel, epoch, call);
@@ -383,7 +400,7 @@ impl Server {
                     self.answer(log, channel, call);
                     has_called = true;
                 }
-                Waiting::Answer(..) | Waiting::Call(..) | Waiting::LateCall(..) => {}
+                Waiting::News(..) | Waiting::Call(..) | Waiting::LateCall(..) => {}
             }
         }
         has_called
@@ -393,6 +410,22 @@ impl Server {
         let attachment = self.attachments.get(&channel);
         attachment.is_some_and(|attachment| attachment.epoch == epoch)
             && !self.interrupted.contains_key(&channel)
+    }
+
+    fn admit_call(&mut self, log: &mut QueueLog, channel: ChannelId, epoch: Epoch, call: Call) {
+        let ticket = match call {
+            Call::Count | Call::Purge | Call::Delete(_) if !self.expected.is_empty() => {
+                return self.postponed.push_back((channel, epoch, call));
+            }
+            // The catalog makes a deletion final, so no later commit would expose a stale check.
+            Call::Delete(_) => log.proof_of_lead(),
+            _ => log.unapplied(),
+        };
+
+        match ticket {
+            Some(ticket) => self.wait(ticket, Waiting::Call(channel, epoch, call)),
+            None => self.call(log, channel, epoch, call),
+        }
     }
 
     /// A call sees the deliveries that the requests before it have led to.
@@ -459,9 +492,8 @@ impl Server {
                 let purged = self.dispatcher.take_ready();
                 log.propose(Command::Remove(purged.iter().collect()));
 
-                let epoch = self.attachments.get(&channel)?.epoch;
-                let answer = Waiting::Answer(channel, epoch, Answer::Purged(purged.count()));
-                self.wait(log.ticket_for_all(), answer);
+                let answer = News::Answer(Answer::Purged(purged.count()));
+                self.send_once_durable(log, channel, answer);
                 return None;
             }
             Call::Delete(conditions) => {
@@ -497,6 +529,9 @@ impl Server {
             self.dispatcher
                 .grant((channel, grant.consumer), grant.credit);
         }
+        if settlement.wants_receipt {
+            self.send_once_durable(log, channel, News::Settled);
+        }
     }
 
     /// True if the log remembers the channel.
@@ -516,22 +551,24 @@ impl Server {
         }
     }
 
-    /// Stops offering messages that can't be read. They are removed only if no other copy exists.
-    pub fn give_up(&mut self, log: &mut QueueLog, lost: &Ranges, is_only_copy: bool) {
+    /// Removes messages that can't be read, and of which no other copy exists.
+    pub fn give_up(&mut self, log: &mut QueueLog, lost: &Ranges) {
         for range in lost.iter() {
             self.dispatcher.withdraw(range.clone());
-            for channel in self.attachments.keys().filter(|_| is_only_copy) {
+            for channel in self.attachments.keys() {
                 self.dispatcher.release(*channel, range.clone(), drop);
             }
         }
+        log.propose(Command::Remove(lost.iter().collect()));
+    }
 
-        if is_only_copy {
-            log.propose(Command::Remove(lost.iter().collect()));
-        }
+    /// Delivers nothing from a message on that only another replica can read.
+    pub fn stop_at(&mut self, unreadable: Option<Position>) {
+        self.dispatcher.stop_at(unreadable);
     }
 
     fn dispatch(&mut self, log: &mut QueueLog) {
-        if !self.dispatcher.has_readers() || !self.expected.is_empty() {
+        if !self.dispatcher.has_readers() || (self.may_be_held && !self.expected.is_empty()) {
             return;
         }
 
@@ -545,6 +582,12 @@ impl Server {
 
         let (next, delivered) = (self.dispatcher.next_new(), self.dispatcher.delivered());
         self.mark.keep_ahead(log, next, delivered);
+    }
+
+    fn send_once_durable(&mut self, log: &mut QueueLog, channel: ChannelId, news: News) {
+        if let Some(epoch) = self.attachments.get(&channel).map(|known| known.epoch) {
+            self.wait(log.ticket_for_all(), Waiting::News(channel, epoch, news));
+        }
     }
 
     fn send(&self, channel: ChannelId, news: News) {

@@ -1,86 +1,26 @@
 """Nodes join, drain, leave and are lost, and mirrored queues follow with all their messages."""
 
-import base64
-import collections
-import http.client
 import json
 import secrets
 import shutil
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.amqp import Inbox, bodies_of, numbered, publish, queue_exists
+from harness.amqp import numbered, publish, queue_exists
 from harness.node import Cluster
-from harness.waiting import PATIENCE_S, wait_for_value, wait_until
-
-JSON = "application/json"
-
-
-def warren(node, *arguments, answer="", login="", succeeds=True):
-    """Runs a command against the node's HTTP port, and returns all that it printed."""
-    host, port = node.http
-    command = [node.binary, *arguments, "--url", f"http://{login}{host}:{port}"]
-    done = subprocess.run(command, input=answer, capture_output=True, text=True, check=False)
-    assert done.returncode == (0 if succeeds else 1), done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
-def call(node, method, path, body=None, content_type=JSON, login="guest:guest"):
-    headers = {"Content-Type": content_type}
-    if login:
-        headers["Authorization"] = "Basic " + base64.b64encode(login.encode()).decode()
-
-    connection = http.client.HTTPConnection(*node.http, timeout=PATIENCE_S)
-    try:
-        connection.request(method, path, body and json.dumps(body), headers)
-        response = connection.getresponse()
-        return response.status, json.loads(response.read())
-    finally:
-        connection.close()
-
-
-def status(node):
-    code, body = call(node, "GET", "/api/cluster")
-    assert code == 200, body
-    return body
-
-
-def leader_counts(node):
-    return dict(collections.Counter(queue["leader"] for queue in status(node)["queues"]))
-
-
-def wait_for_leaders(node, counts):
-    wanted = {leader.name: count for leader, count in counts.items()}
-    wait_for_value(lambda: leader_counts(node), wanted, "the spread of leaders")
-
-
-def wait_for_replicas(nodes):
-    """Until every queue has a voter that lacks nothing on each of the nodes, and no other."""
-
-    def replicas():
-        return {
-            tuple((it["node"], it["voter"], it["lag"]) for it in queue["replicas"])
-            for queue in status(nodes[0])["queues"]
-        }
-
-    wanted = tuple(sorted((node.name, True, 0) for node in nodes))
-    wait_for_value(replicas, {wanted}, "the replicas")
-
-
-def declare(clients, node, *names, size=3):
-    channel = clients.channel(node.amqp)
-    arguments = {"x-queue-type": "quorum", "x-quorum-initial-group-size": size}
-    for name in names:
-        channel.queue_declare(name, durable=True, arguments=arguments)
-
-
-def assert_holds(clients, node, queue, bodies):
-    inbox = Inbox(clients.channel(node.amqp), queue)
-    assert bodies_of(inbox.take_exactly(len(bodies))) == bodies
-    inbox.channel.close()
+from harness.operations import (
+    assert_holds,
+    call,
+    declare,
+    leader_counts,
+    status,
+    wait_for_leaders,
+    wait_for_replicas,
+    warren,
+)
+from harness.waiting import wait_until
 
 
 def join(fleet, cluster, **settings):
@@ -195,6 +135,18 @@ def test_leaders_spread_evenly_when_a_node_returns(cluster, clients):
     wait_for_leaders(second, {first: 20, second: 20, third: 20})
 
 
+def test_balanced_locator_counts_leaders_where_they_are_now(cluster, clients):
+    first, second, third = cluster
+    declare(clients, first, *"abcdef")
+    wait_for_replicas(cluster)
+    warren(first, "node", "drain", first.name)
+    warren(first, "node", "drain", first.name, "--undo")
+    wait_for_leaders(first, {first: 2, second: 2, third: 2})
+
+    declare(clients, first, *"ghijkl", locator="balanced")
+    assert leader_counts(first) == {node.name: 4 for node in cluster}
+
+
 def test_forgotten_node_is_replaced_and_its_local_queues_are_deleted(
     fleet, cluster, clients, orders
 ):
@@ -217,6 +169,22 @@ def test_forgotten_node_is_replaced_and_its_local_queues_are_deleted(
     lose(cluster, second)
     assert_holds(clients, fourth, "orders", orders)
     assert "has forgotten this node" in gone.fail_to_start()
+
+
+def test_forget_names_the_queues_that_it_leaves_without_a_majority(cluster, clients):
+    declare(clients, cluster[0], "pair", size=2)
+    declare(clients, cluster[0], "trio")
+    clients.fill(cluster[0].amqp, "trio", [b"kept"])
+    clients.fill(cluster[0].amqp, "pair", [b"kept"])
+    lose(cluster, cluster[0])
+
+    output = warren(cluster[1], "node", "forget", cluster[0].name, "--yes")
+    assert "warren node recover" in output
+    assert "pair" in output
+    assert "trio" not in output
+
+    assert "Recovered 1 queue" in warren(cluster[1], "node", "recover", "--yes")
+    assert_holds(clients, cluster[2], "pair", [b"kept"])
 
 
 def test_node_with_a_wiped_disk_takes_its_former_place(fleet, cluster, clients, orders):
@@ -299,6 +267,22 @@ def test_recovery_chooses_the_survivor_with_the_latest_log(fleet, clients):
     warren(behind, "node", "recover", "--yes")
     wait_for_replicas([behind, ahead])
     assert_holds(clients, behind, "orders", [*numbered(100), b"last"])
+
+
+def test_node_that_was_frozen_finds_out_that_its_peers_have_died_meanwhile(
+    cluster, clients, orders
+):
+    survivor, *others = cluster
+    survivor.freeze()
+    for node in others:
+        node.wait_for_metric("warren_cluster_nodes_up", 2)
+    for node in others:
+        node.kill()
+    survivor.thaw()
+
+    survivor.wait_for_metric("warren_cluster_nodes_up", 1)
+    warren(survivor, "node", "recover", "--yes")
+    assert_holds(clients, survivor, "orders", orders)
 
 
 def test_replicas_spread_across_zones(fleet, clients):

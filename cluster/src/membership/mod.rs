@@ -184,7 +184,13 @@ impl Detector {
             observer.heard(node, datagram.boot);
         }
 
-        self.foca.handle_data(&datagram.payload, &mut self.effects)
+        let handled = self.foca.handle_data(&datagram.payload, &mut self.effects);
+
+        // Having renewed this node's identity, foca would probe nobody until the next datagram,
+        // which never comes if the peers have died meanwhile. Any update starts it again.
+        self.foca
+            .apply_many(std::iter::empty(), false, &mut self.effects)?;
+        handled
     }
 
     async fn carry_out_effects(&mut self, observer: &dyn Observer) {

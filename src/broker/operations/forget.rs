@@ -16,6 +16,8 @@ pub struct Forgetting {
     pub successor_stays: bool,
     /// The queues that are deleted.
     pub queues: Vec<QueueLabel>,
+    /// The mirrored queues that are left without a majority, until an operator recovers them.
+    pub stranded: Vec<QueueLabel>,
     pub done: bool,
 }
 
@@ -28,7 +30,9 @@ impl Broker {
     ) -> Result<Forgetting, OperationError> {
         self.wait_to_meet_peers().await;
         let (nodes, successor_stays) = self.nodes_to_forget(name)?;
-        let (queues, ids): (Vec<_>, Vec<_>) = self.queues_only_on(&nodes).into_iter().unzip();
+        let doomed = self.queues_losing(&nodes, |left, _| left == 0);
+        let (queues, ids): (Vec<_>, Vec<_>) = doomed.into_iter().unzip();
+        let stranded = self.queues_losing(&nodes, |left, all| (1..=all / 2).contains(&left));
 
         if let Some(confirmed) = confirmed {
             if let Some(queue) = queues.iter().find(|queue| !confirmed.contains(&queue.id)) {
@@ -52,6 +56,7 @@ impl Broker {
         Ok(Forgetting {
             successor_stays,
             queues,
+            stranded: stranded.into_iter().map(|(label, _)| label).collect(),
             done: confirmed.is_some(),
         })
     }
@@ -72,15 +77,21 @@ impl Broker {
         }
     }
 
-    fn queues_only_on(&self, nodes: &BTreeSet<NodeId>) -> Vec<(QueueLabel, QueueId)> {
+    /// Those that are hit, given how many of how many holders they have left without these nodes.
+    fn queues_losing(
+        &self,
+        nodes: &BTreeSet<NodeId>,
+        is_hit: fn(usize, usize) -> bool,
+    ) -> Vec<(QueueLabel, QueueId)> {
         let gone = nodes | &self.cluster.forgotten();
         let catalog = self.catalog.read();
 
-        let doomed = catalog.queues().filter(|queue| {
+        let hit = catalog.queues().filter(|queue| {
             let holders = queue.record.nodes();
-            holders.iter().all(|node| gone.contains(node))
+            let left = holders.iter().filter(|node| !gone.contains(node));
+            is_hit(left.count(), holders.len())
         });
-        let mut queues: Vec<_> = doomed
+        let mut queues: Vec<_> = hit
             .map(|queue| (QueueLabel::new(&catalog, queue), queue.id))
             .collect();
         queues.sort();

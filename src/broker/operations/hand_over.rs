@@ -46,10 +46,25 @@ pub(super) type Heirs = BTreeMap<NodeId, usize>;
 
 impl Broker {
     pub(super) async fn heirs(&self) -> Heirs {
-        if self.upkeep.led_count() == 0 {
-            return Heirs::new();
+        match self.upkeep.led_count() {
+            0 => Heirs::new(),
+            _ => self.ask_peers_what_they_lead().await,
         }
+    }
 
+    /// Of the nodes that are in reach and don't drain, the one that leads the fewest queues.
+    pub(in crate::broker) async fn least_led_node(&self) -> NodeId {
+        let mut candidates = self.ask_peers_what_they_lead().await;
+        let (here, standing) = (self.cluster.node_id(), self.standing());
+        candidates.extend((!standing.is_draining).then_some((here, standing.leaders)));
+
+        let catalog = self.catalog.read();
+        let candidates = candidates.into_iter();
+        let least = candidates.min_by_key(|(node, led)| (*led, catalog.load(*node).founded));
+        least.map_or(here, |(node, _)| node)
+    }
+
+    async fn ask_peers_what_they_lead(&self) -> Heirs {
         let peers = self.cluster.members().into_iter();
         let peers = peers.filter(|member| member.id != self.cluster.node_id());
         let standings = peers.map(async |member| {

@@ -46,10 +46,13 @@ impl Survey {
         serving.max_by_key(|report| (report.status.generation, report.status.term))
     }
 
-    /// The report of the replica with the latest log, as an election would choose.
+    /// The report of the replica with the latest log, as an election would choose. Replicas that
+    /// have left their group after damage have no log, only messages.
     pub fn best(&self, queue: QueueId) -> Option<&Report> {
-        self.reports(queue)
-            .max_by_key(|report| (report.status.generation, report.status.last_entry))
+        self.reports(queue).max_by_key(|report| {
+            let status = &report.status;
+            (status.generation, status.last_entry, report.messages)
+        })
     }
 
     fn reports(&self, queue: QueueId) -> impl Iterator<Item = &Report> {

@@ -39,6 +39,9 @@ pub struct Attachment {
     pub settlement: Settlement,
     /// The latest acks that went into a link. A queue ignores those that it has already had.
     sent_removals: VecDeque<Range<Position>>,
+    /// Some acks have gone to a mirrored queue since a receipt was last asked for.
+    needs_receipt: bool,
+    pub receipts_awaited: u32,
     /// The call that awaits its answer, and whether it has been sent in this epoch.
     pub call: Option<(Call, bool)>,
     /// The outbox's sizes, as the session's totals count them: in all, and unsent.
@@ -108,9 +111,20 @@ impl Attachment {
         }
     }
 
-    fn take_settlement(&mut self) -> Option<Settlement> {
+    /// Whether the loss of the queue's leader could still undo an ack.
+    pub fn has_acks_in_doubt(&self) -> bool {
+        let has_unsent = self.queue.is_mirrored() && !self.settlement.removed.is_empty();
+        has_unsent || self.needs_receipt || self.receipts_awaited > 0
+    }
+
+    fn take_settlement(&mut self, is_closing: bool) -> Option<Settlement> {
         if matches!(self.port, Ok(Port::Remote(_))) || self.queue.is_mirrored() {
             self.remember_removals();
+        }
+        self.needs_receipt |= self.queue.is_mirrored() && !self.settlement.removed.is_empty();
+        if is_closing && std::mem::take(&mut self.needs_receipt) {
+            self.settlement.wants_receipt = true;
+            self.receipts_awaited += 1;
         }
 
         let Settlement {
@@ -118,8 +132,10 @@ impl Attachment {
             removed,
             requeued,
             grants,
+            wants_receipt,
         } = &self.settlement;
-        let is_empty = removed.is_empty() && requeued.is_empty() && grants.is_empty();
+        let is_empty =
+            removed.is_empty() && requeued.is_empty() && grants.is_empty() && !wants_receipt;
         let empty = Settlement {
             incarnation: *incarnation,
             ..Settlement::default()
@@ -145,6 +161,8 @@ impl Session {
             outbox: Outbox::new(self.publishing.published),
             settlement: Settlement::default(),
             sent_removals: VecDeque::new(),
+            needs_receipt: false,
+            receipts_awaited: 0,
             call: None,
             counted: (0, 0),
             is_touched: false,
@@ -270,15 +288,23 @@ impl Session {
         let before = attachment.and_then(|attachment| attachment.home_boot.replace(boot));
 
         if before.is_some_and(|before| before != boot) {
-            let refused = self.take_stored(id, Sequence::MAX, false);
-            self.client.broker.metrics.refused.inc_by(refused);
+            self.refuse_unconfirmed(id);
         }
+    }
+
+    pub(super) fn refuse_unconfirmed(&mut self, id: QueueId) {
+        let refused = self.take_stored(id, Sequence::MAX, false);
+        self.client.broker.metrics.refused.inc_by(refused);
     }
 
     /// Starts a new epoch on a new way, and tells the queue all that it may have lost.
     pub(super) fn resume(&mut self, id: QueueId, port: Result<Port, Instant>) {
         if let Some(boot) = port.as_ref().ok().and_then(Port::peer_boot) {
             self.note_home_boot(id, boot);
+        }
+        let outbox = self.attachments.get(&id).map(|known| &known.outbox);
+        if outbox.is_some_and(Outbox::is_too_old_to_resend) {
+            self.refuse_unconfirmed(id);
         }
 
         let epoch = self.next_epoch();
@@ -290,6 +316,7 @@ impl Session {
         attachment.touch(&mut self.touched);
         attachment.outbox.rewind();
         attachment.settlement.grants.clear();
+        attachment.receipts_awaited = 0;
         let in_doubt = attachment.sent_removals.drain(..);
         attachment.settlement.removed.insert_many(0, in_doubt);
         if attachment.port.is_err() {
@@ -344,7 +371,9 @@ impl Session {
         let is_blocked = attachment.outbox.unsent_size() > 0
             && nodes.iter().any(|node| forwarding.has_alarm(*node));
         let is_open = attachment.port.is_ok() && attachment.search.is_none();
-        let settlement = is_open.then(|| attachment.take_settlement()).flatten();
+        let settlement = is_open
+            .then(|| attachment.take_settlement(self.is_closing))
+            .flatten();
         if let Some(port) = attachment.port.as_ref().ok().filter(|_| is_open) {
             let send = |action, batches| {
                 let request = Request::new(id, self.id, attachment.epoch, action);

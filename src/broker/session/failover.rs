@@ -10,7 +10,7 @@ use warren_cluster::NodeId;
 
 use super::Session;
 use super::attachment::Ending;
-use crate::queue::{QueueId, Sequence};
+use crate::queue::QueueId;
 
 /// How long publishes and calls wait for a leader, before they are refused.
 const LEADER_PATIENCE: Duration = Duration::from_secs(15);
@@ -101,15 +101,14 @@ impl Session {
     }
 
     /// Refuses what has waited too long. False if the attachment has ended: one with consumers or
-    /// deliveries goes on looking.
+    /// deliveries goes on looking, unless its channel is closing.
     fn stop_waiting(&mut self, id: QueueId) -> bool {
-        if !self.queues_in_use().contains(&id) {
+        if self.is_closing || !self.queues_in_use().contains(&id) {
             self.end_attachment(id, Ending::Down);
             return false;
         }
 
-        let refused = self.take_stored(id, Sequence::MAX, false);
-        self.client.broker.metrics.refused.inc_by(refused);
+        self.refuse_unconfirmed(id);
 
         if let Some(attachment) = self.attachments.get_mut(&id) {
             let error = self.client.home_down(&attachment.queue);

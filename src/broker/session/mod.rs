@@ -61,6 +61,7 @@ pub struct Session {
     inbox: Arc<dyn Inbox>,
     /// Whether the mailbox hears of peers and alarms.
     is_registered: bool,
+    is_closing: bool,
     attachments: BTreeMap<QueueId, Box<Attachment>>,
     touched: Vec<QueueId>,
     last_epoch: Epoch,
@@ -88,6 +89,7 @@ impl Session {
             inbox: mailbox.clone(),
             mailbox,
             is_registered: false,
+            is_closing: false,
             attachments: BTreeMap::new(),
             touched: Vec::new(),
             last_epoch: Epoch::default(),
@@ -117,9 +119,22 @@ impl Session {
         self.unsent_size
     }
 
-    /// Whether every publish up to the last `flush` has been stored or refused.
+    /// Whether every publish up to the last `flush` has been stored or refused. While closing, also
+    /// whether its acks are safe from the loss of a leader.
     pub fn is_settled(&self) -> bool {
+        let mut attachments = self.attachments.values();
         self.in_transit.size() == 0
+            && !(self.is_closing && attachments.any(|one| one.has_acks_in_doubt()))
+    }
+
+    /// Nobody will be left to repeat its acks to a new leader, so from the next `flush` on it has
+    /// them confirmed.
+    pub fn start_closing(&mut self) {
+        self.is_closing = true;
+        let attachments = self.attachments.values_mut();
+        attachments
+            .filter(|attachment| attachment.has_acks_in_doubt())
+            .for_each(|attachment| attachment.touch(&mut self.touched));
     }
 
     /// Whether an alarm holds back some of its publishes.
@@ -177,6 +192,9 @@ impl Session {
 
         match news {
             News::Stored(next) => drop(self.take_stored(queue, next, true)),
+            News::Settled => {
+                attachment.receipts_awaited = attachment.receipts_awaited.saturating_sub(1);
+            }
             News::Deliver(consumer, deliveries) => {
                 for (delivery, batch) in deliveries.into_iter().zip(batches) {
                     self.take_deliveries(queue, consumer, delivery, batch);

@@ -6,9 +6,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use crate::message::{Batch, BatchBuilder, Message};
-use crate::queue::{Action, Sequence};
+use crate::queue::{Action, PUBLISHER_MEMORY, Sequence};
 
 /// What a channel may have on its way to one queue. Two journal batches' worth, so that one can
 /// fill while the other syncs.
@@ -37,6 +38,7 @@ struct Parcel {
     batches: SmallVec<[Batch; 1]>,
     /// The messages' confirm numbers, for those that have one.
     numbers: SmallVec<[Range<u64>; 1]>,
+    first_sent_at: Option<Instant>,
 }
 
 impl Outbox {
@@ -115,6 +117,7 @@ impl Outbox {
             is_persistent,
             batches: SmallVec::new(),
             numbers: SmallVec::new(),
+            first_sent_at: None,
         });
     }
 
@@ -134,15 +137,25 @@ impl Outbox {
         }
         self.finish_packing();
 
-        let parcel = self.parcels.get(self.sent)?;
+        let awaited = self.parcels.front()?.sequences.start;
+        let parcel = self.parcels.get_mut(self.sent)?;
+        parcel.first_sent_at.get_or_insert_with(Instant::now);
+
         let action = Action::Publish {
             first: parcel.sequences.start,
-            awaited: self.parcels.front()?.sequences.start,
+            awaited,
             is_persistent: parcel.is_persistent,
         };
         self.sent += 1;
         self.sent_size += parcel.size;
         Some((action, parcel.batches.clone()))
+    }
+
+    /// Whether the queue may have forgotten what it has stored of this, as it has if this node was
+    /// frozen for long. It would then store it twice.
+    pub fn is_too_old_to_resend(&self) -> bool {
+        let oldest = self.parcels.front().and_then(|parcel| parcel.first_sent_at);
+        oldest.is_some_and(|at| at.elapsed() > PUBLISHER_MEMORY / 2)
     }
 
     /// Makes everything unsent again.
@@ -170,5 +183,25 @@ impl Outbox {
             parcel.numbers.into_iter().for_each(&mut numbers);
         }
         count
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn age_counts_from_the_first_send_however_many_follow() {
+        let mut outbox = Outbox::new(0);
+        outbox.push_batch(Batch::of(["body"]), true, 0..0);
+        tokio::time::advance(PUBLISHER_MEMORY).await;
+
+        for _ in 0..2 {
+            assert!(!outbox.is_too_old_to_resend());
+            assert!(outbox.next_to_send(false).is_some());
+            tokio::time::advance(PUBLISHER_MEMORY / 3).await;
+            outbox.rewind();
+        }
+        assert!(outbox.is_too_old_to_resend());
     }
 }

@@ -41,21 +41,4 @@ impl Broker {
             }
         }
     }
-
-    /// The node that is up and has been made the first leader of the fewest mirrored queues.
-    pub(super) fn least_led_node(&self) -> NodeId {
-        let members = self
-            .cluster
-            .members()
-            .into_iter()
-            .filter(|member| member.up);
-        let catalog = self.catalog.read();
-        let least = members.min_by_key(|member| {
-            (
-                self.is_known_to_drain(member.id),
-                catalog.load(member.id).founded,
-            )
-        });
-        least.map_or(self.cluster.node_id(), |member| member.id)
-    }
 }

@@ -20,10 +20,10 @@ pub fn queue_type(record: &QueueRecord) -> String {
 }
 
 impl Client {
-    pub(super) fn settle_type(&self, record: &mut QueueRecord) -> Result<(), Error> {
+    pub(super) async fn settle_type(&self, record: &mut QueueRecord) -> Result<(), Error> {
         match self.text_argument(record, QUEUE_TYPE)? {
             None | Some(b"classic") => Ok(()),
-            Some(b"quorum") => self.place_mirrored(record),
+            Some(b"quorum") => self.place_mirrored(record).await,
             Some(_) => {
                 let reason = format!("\"unsupported queue type '{}'\"", queue_type(record));
                 Err(self.invalid(record, QUEUE_TYPE, reason))
@@ -31,7 +31,7 @@ impl Client {
         }
     }
 
-    fn place_mirrored(&self, record: &mut QueueRecord) -> Result<(), Error> {
+    async fn place_mirrored(&self, record: &mut QueueRecord) -> Result<(), Error> {
         let unfit = [
             (record.is_auto_delete, "auto-delete"),
             (record.owner.is_some(), "exclusive-owner"),
@@ -59,17 +59,9 @@ impl Client {
             }
             Some((value, None)) => return Err(self.unacceptable(record, GROUP_SIZE, value)),
         };
-        record.home = match self.text_argument(record, LEADER_LOCATOR)? {
-            None | Some(b"client-local") => record.home,
-            Some(b"balanced" | b"least-leaders" | b"random") => self.broker.least_led_node(),
-            Some(_) => {
-                return Err(self.invalid(
-                    record,
-                    LEADER_LOCATOR,
-                    "invalid_queue_locator_arg".into(),
-                ));
-            }
-        };
+        if self.is_balanced(record)? {
+            record.home = self.broker.least_led_node().await;
+        }
 
         // So that the two sides of a partition can't both create it.
         let members = self.broker.cluster.members();
@@ -86,6 +78,17 @@ impl Client {
         };
         record.mirrored = Some(Mirrored { size, placement });
         Ok(())
+    }
+
+    pub(super) fn is_balanced(&self, record: &QueueRecord) -> Result<bool, Error> {
+        match self.text_argument(record, LEADER_LOCATOR)? {
+            None | Some(b"client-local") => Ok(false),
+            Some(b"balanced" | b"least-leaders" | b"random") => Ok(true),
+            Some(_) => {
+                let reason = "invalid_queue_locator_arg".into();
+                Err(self.invalid(record, LEADER_LOCATOR, reason))
+            }
+        }
     }
 
     fn text_argument<'a>(

@@ -128,7 +128,7 @@ impl Client {
     }
 
     async fn create_queue(&self, mut record: QueueRecord) -> Result<(Arc<str>, Counts), Error> {
-        self.settle_type(&mut record)?;
+        self.settle_type(&mut record).await?;
         warn_of_idle_arguments(&record.name, &record.arguments);
 
         let id = QueueId(self.broker.new_id());
@@ -142,6 +142,14 @@ impl Client {
             false => Write::PutTransient { key, value },
         };
         self.broker.cluster.write(vec![write]).await?;
+
+        // Until its leader serves, the next such queue would find that node's count unchanged.
+        let queue = self.broker.catalog.read().queue(id).cloned();
+        if let Some(queue) = queue.filter(|queue| queue.is_mirrored())
+            && self.is_balanced(&record)?
+        {
+            let _ = self.count(&queue).await;
+        }
         Ok((record.name, Counts::default()))
     }
 

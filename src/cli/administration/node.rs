@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::api::{Api, Connection};
 use super::terminal::{confirm, escape, say, table};
-use crate::broker::operations::{Drained, Forgetting, QueueRecovery, Recovery};
+use crate::broker::operations::{Drained, Forgetting, QueueLabel, QueueRecovery, Recovery};
 use crate::cli::Failure;
 
 #[derive(clap::Subcommand)]
@@ -93,11 +93,16 @@ fn forget(api: &Api, node: &str, is_confirmed: bool) -> Result<(), Failure> {
     if plan.queues.is_empty() {
         say(format_args!("No queue lives only on {subject}."))?;
     } else {
-        let rows = plan.queues.iter();
-        let rows = rows.map(|queue| [queue.vhost.clone(), queue.name.clone()]);
         say(format_args!(
             "Forgetting {subject} deletes these queues and their messages:\n\n{}\n",
-            table(["VHOST", "QUEUE"], rows)
+            queue_table(&plan.queues)
+        ))?;
+    }
+    if !plan.stranded.is_empty() {
+        say(format_args!(
+            "Without {subject} these have no majority, and stay stopped until you run\n\
+             `warren node recover`:\n\n{}\n",
+            queue_table(&plan.stranded)
         ))?;
     }
     if !is_confirmed {
@@ -108,6 +113,11 @@ fn forget(api: &Api, node: &str, is_confirmed: bool) -> Result<(), Failure> {
     let done: Forgetting = api.post(PATH, &json!({ "node": node, "confirm": ids }))?;
     let deleted = queues(done.queues.len());
     say(format_args!("Forgot {subject}, and deleted {deleted}."))
+}
+
+fn queue_table(queues: &[QueueLabel]) -> String {
+    let row = |queue: &QueueLabel| [queue.vhost.clone(), queue.name.clone()];
+    table(["VHOST", "QUEUE"], queues.iter().map(row))
 }
 
 fn recover(api: &Api, is_confirmed: bool) -> Result<(), Failure> {

@@ -242,6 +242,7 @@ impl Channel {
     }
 
     pub(super) fn start_closing(&mut self, exception: Option<Box<Exception>>) {
+        self.session.start_closing();
         self.session.flush(Socket::KeepsUp);
         self.incoming = Incoming::default();
         self.state = State::Closing(exception);

@@ -483,6 +483,7 @@ impl Connection {
             Phase::Open(client) => {
                 let is_heard = !matches!(farewell, Farewell::Silence) || self.output.pending() == 0;
                 self.channels.values_mut().for_each(|slot| {
+                    slot.channel.session.start_closing();
                     slot.channel.session.flush(if is_heard {
                         Socket::KeepsUp
                     } else {

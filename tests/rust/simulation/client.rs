@@ -129,11 +129,11 @@ impl Client {
     }
 
     /// Returns the number of messages that went with it.
-    pub async fn delete_queue(&mut self, name: &str) -> io::Result<u32> {
+    pub async fn delete_queue(&mut self, name: &str, if_empty: bool) -> io::Result<u32> {
         let delete = Method::QueueDelete {
             queue: name.as_bytes(),
             if_unused: false,
-            if_empty: false,
+            if_empty,
             no_wait: false,
         };
         self.call(delete).await

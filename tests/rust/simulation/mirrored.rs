@@ -252,17 +252,49 @@ fn leader_with_a_damaged_segment_gives_way_even_while_a_replica_is_down() {
 
     world.cut_power("c", 0);
     world.flip_byte("a", "queues");
+    assert_holds(&mut world, "b", 0..50);
+}
+
+#[test]
+fn two_damaged_replicas_take_turns_and_keep_the_order() {
+    let mut world = world_with_queue(2);
+    publish_through(&mut world, "a", 0..BACKLOG, LARGE);
+    world.pass(Duration::from_secs(1));
+
+    world.cut_power("c", 0);
+    for node in ["a", "b", "a", "b"] {
+        world.flip_byte(node, "queues");
+    }
     world.run(async {
         let mut client = Client::connect("b").await?;
-        client.consume(QUEUE, 0).await?;
-
-        let mut bodies = std::collections::BTreeSet::new();
-        while bodies.len() < 50 {
-            bodies.insert(client.delivery().await?.body);
+        client.consume(QUEUE, 20).await?;
+        for number in 0..BACKLOG {
+            let tags = receive(&mut client, number..number + 1).await?;
+            client.ack(tags[0]).await?;
         }
-        assert!(bodies == (0..50).map(|number| body(number, LARGE)).collect());
         client.close().await
     });
+}
+
+#[test]
+fn acks_hold_if_their_channel_closes_while_the_leader_is_lost() {
+    let mut world = world_with_queue(5);
+    publish_through(&mut world, "b", 0..10, SMALL);
+    let (mut consumer, held) = world.run(async {
+        let mut consumer = Client::connect("c").await?;
+        consumer.consume(QUEUE, 0).await?;
+        let held = receive(&mut consumer, 0..10).await?;
+        Ok((consumer, held))
+    });
+
+    world.isolate("a");
+    world.run(async move {
+        for tag in &held[..7] {
+            consumer.ack(*tag).await?;
+        }
+        consumer.close().await
+    });
+    assert_holds(&mut world, "b", 7..10);
 }
 
 #[test]
@@ -329,7 +361,7 @@ fn deletion_frees_the_disk_on_every_replica() {
 
     // One of them hears of it only later.
     world.cut_power("c", 0);
-    let deleted = world.run(async { Client::connect("b").await?.delete_queue(QUEUE).await });
+    let deleted = world.run(async { Client::connect("b").await?.delete_queue(QUEUE, false).await });
     assert_eq!(deleted, 30);
 
     world.heal();

@@ -9,7 +9,7 @@ use prometheus::proto::MetricFamily;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::info;
 use warren_cluster::Secret;
-use warren_cluster::host::Host;
+use warren_cluster::host::{Host, SkewedClock};
 
 use super::ports::ListenError;
 use super::settings::{Flags, Settings};
@@ -79,7 +79,11 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
         "starting"
     );
 
-    let host = Host::system(settings.threads)?;
+    let mut host = Host::system(settings.threads)?;
+    if settings.clock_skew_s != 0 {
+        let skew_ms = i64::from(settings.clock_skew_s) * 1000;
+        host.clock = Arc::new(SkewedClock(host.clock, skew_ms));
+    }
     let lock = Broker::lock_data_dir(&host, &settings.data_dir).await?;
 
     // Messaging ports open only later, but a busy one should stop the node now.

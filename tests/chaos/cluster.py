@@ -34,7 +34,8 @@ def wait_for(obstacles, what):
 
 
 class Cluster:
-    can_partition = False
+    # Whether the nodes have networks of their own, and disks that the driver may replace.
+    is_contained = False
 
     def __init__(self, nodes, login):
         self.nodes = nodes

@@ -83,7 +83,7 @@ class ContainerNode:
 
 
 class ComposeCluster(Cluster):
-    can_partition = True
+    is_contained = True
 
     def __init__(self, project, directory):
         urls = project.urls()
@@ -99,6 +99,9 @@ class ComposeCluster(Cluster):
         """Drops the packets on these (source, destination) routes, and on no others."""
         for node in self.nodes:
             node.drop_packets_from([source.address() for source, to in routes if to is node])
+
+    def log(self, node):
+        return self._project.log(node.name)
 
     def crashes(self):
         panicked = [name for name in NODES if "panicked at" in self._project.log(name)]

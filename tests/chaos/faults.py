@@ -4,15 +4,23 @@ Where a majority is left whole, a fault lasts until the clients of that majority
 """
 
 import contextlib
+import errno
 import shutil
+import tempfile
 import time
+from pathlib import Path
 
 from chaos.cluster import wait_for
+from harness.compose import run
 
 FLAP_COUNT = 4
 FLIP_COUNT = 8
 SECTOR_SIZE = 512
 MORE_THAN_ANY_DISK = "1000TB"
+SMALL_DISK_SIZE = "256m"
+NO_SPACE = f"os error {errno.ENOSPC}"
+DAY_S = 24 * 3600
+CLOCK_SKEWS_S = (-DAY_S, -2, 2, DAY_S)
 
 
 class Stage:
@@ -140,15 +148,19 @@ def rolling_restart(stage):
 def wipe_disk(stage):
     node = stage.leader()
     node.kill()
-    for path in node.data_dir.iterdir():
+    _empty(node.data_dir)
+    node.spawn()
+
+
+def _empty(directory):
+    for path in directory.iterdir():
         if path.is_dir():
             shutil.rmtree(path)
         else:
             path.unlink()
-    node.spawn()
 
 
-def fill_disk(stage):
+def raise_disk_alarm(stage):
     """Sets the free space that a node wants above what it has."""
     node = stage.leader()
     node.terminate()
@@ -163,6 +175,68 @@ def fill_disk(stage):
     node.terminate()
     del node.settings["disk_free_min"]
     node.spawn()
+
+
+def fill_disk(stage):
+    """Moves a leader to a small tmpfs, and fills that until one of the node's own writes fails."""
+    node = stage.cluster.leader(stage.workload.backlog)
+    node.terminate()
+    node.settings["disk_free_min"] = "0"
+
+    with _on_a_small_disk(node.data_dir):
+        node.spawn()
+        try:
+            stage.cluster.wait_until_whole()
+            failures = stage.cluster.log(node).count(NO_SPACE)
+            with tempfile.TemporaryFile(dir=node.data_dir, buffering=0) as ballast:
+
+                def lack_of_failures():
+                    _fill(ballast)
+                    return [] if stage.cluster.log(node).count(NO_SPACE) > failures else [node.name]
+
+                wait_for(lack_of_failures, "a write to fail")
+                stage.linger()
+            stage.workload.wait_for_progress()
+        finally:
+            node.terminate()
+
+    del node.settings["disk_free_min"]
+    node.spawn()
+
+
+@contextlib.contextmanager
+def _on_a_small_disk(directory):
+    with tempfile.TemporaryDirectory() as copy:
+        run("cp", "--archive", f"{directory}/.", copy)
+        _empty(directory)
+        run("mount", "--types=tmpfs", f"--options=size={SMALL_DISK_SIZE}", "tmpfs", directory)
+        try:
+            run("cp", "--archive", f"{copy}/.", directory)
+            yield
+            _empty(Path(copy))
+            run("cp", "--archive", f"{directory}/.", copy)
+        finally:
+            run("umount", directory)
+        run("cp", "--archive", f"{copy}/.", directory)
+
+
+def _fill(file):
+    try:
+        while True:
+            file.write(bytes(1 << 20))
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+
+
+def skew_clock(stage):
+    """The clock stays wrong through the faults that follow."""
+    node = stage.leader()
+    node.kill()
+    node.settings["clock_skew"] = stage.random.choice(CLOCK_SKEWS_S)
+    stage.report(f"  by {node.settings['clock_skew']} s")
+    node.spawn()
+    stage.linger()
 
 
 def flip_bytes(stage):
@@ -241,14 +315,19 @@ def flap_network(stage):
 
 
 KILLS = [kill_leader, kill_follower, kill_majority, kill_leader_that_is_alone, kill_all]
-PAUSES = [freeze_leader, freeze_follower, flap_by_freezing, rolling_restart]
-DISK_FAULTS = [fill_disk, wipe_disk, flip_bytes]
+PAUSES = [skew_clock, freeze_leader, freeze_follower, flap_by_freezing, rolling_restart]
+DISK_FAULTS = [raise_disk_alarm, wipe_disk, flip_bytes]
 PARTITIONS = [isolate_leader, isolate_follower, deafen_leader, mute_leader, bridge, flap_network]
 
 
 def shuffled_faults(cluster, random):
     """Every fault that the cluster's driver can inject."""
-    faults = [*KILLS, *PAUSES, *DISK_FAULTS, *(PARTITIONS if cluster.can_partition else [])]
+    faults = [
+        *KILLS,
+        *PAUSES,
+        *DISK_FAULTS,
+        *([*PARTITIONS, fill_disk] if cluster.is_contained else []),
+    ]
     random.shuffle(faults)
     # Damage to a segment shows only when it is read, so the backlog is read before the next fault.
     return sorted(faults, key=lambda fault: fault is flip_bytes)

@@ -4,6 +4,7 @@ import pytest
 
 from chaos.checker import check
 from chaos.history import Delivery, History, Message, Outcome, Subscription
+from chaos.planted import BUGS, ROOT
 
 
 def message(number, publisher="publisher"):
@@ -131,3 +132,8 @@ def test_unequal_catalogs_are_caught(odd):
 
 def test_failure_to_recover_is_reported():
     assert objections(History(failures=["waited for progress"])) == ["failure"]
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
+def test_bug_can_still_be_planted_in_the_source(bug):
+    assert bug.wrong in bug.plant((ROOT / bug.path).read_text())

@@ -62,6 +62,8 @@ def test_printed_urls_reach_a_private_cluster_that_outlasts_its_containers(proje
         channel.queue_declare("orders", durable=True, arguments={"x-queue-type": "quorum"})
         publish(channel, "orders", [b"kept"])
 
+    assert "orders" in project.compose("exec", "-T", "node-2", "warren-compose", "status")
+
     project.compose("down")
     assert start(project) == urls
     with connect(urls, "node-3") as connection:

@@ -90,6 +90,24 @@ pub trait Clock: Send + Sync {
     fn now(&self) -> SystemTime;
 }
 
+/// Another clock, set ahead by so many milliseconds or, if they are negative, behind.
+pub struct SkewedClock(pub Arc<dyn Clock>, pub i64);
+
+impl Clock for SkewedClock {
+    fn now(&self) -> SystemTime {
+        skewed(self.0.now(), self.1)
+    }
+}
+
+fn skewed(time: SystemTime, skew_ms: i64) -> SystemTime {
+    let skew = std::time::Duration::from_millis(skew_ms.unsigned_abs());
+    if skew_ms < 0 {
+        time - skew
+    } else {
+        time + skew
+    }
+}
+
 /// Unpredictable on a real machine, seeded in a simulation.
 pub trait Random: Send + Sync {
     fn fill(&self, bytes: &mut [u8]);

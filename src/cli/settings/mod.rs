@@ -30,6 +30,8 @@ const MEMORY_BUDGET_MIN: u64 = MIB;
 /// Far beyond the cores of a machine, yet few enough that starting them can't exhaust it.
 const THREADS_MAX: usize = 1024;
 
+const CLOCK_SKEW_MAX_S: i32 = 365 * 24 * 3600;
+
 /// Files, peer links and HTTP clients get a quarter of the descriptors, up to this many.
 const DESCRIPTOR_RESERVE_MAX: usize = 4096;
 
@@ -152,6 +154,8 @@ pub struct Settings {
     pub max_connections: usize,
     /// Whole seconds that fit 16 bits. Zero proposes no heartbeat.
     pub heartbeat: Duration,
+    /// Seconds that are added to the machine's clock, for tests.
+    pub clock_skew_s: i32,
 
     pub log_level: LevelFilter,
     pub log_format: LogFormat,
@@ -261,6 +265,11 @@ impl Settings {
             heartbeat: sources
                 .parsed("heartbeat", values::seconds)?
                 .unwrap_or(Duration::from_secs(60)),
+            clock_skew_s: sources
+                .parsed("clock_skew", |text| {
+                    values::number(text, -CLOCK_SKEW_MAX_S..=CLOCK_SKEW_MAX_S)
+                })?
+                .unwrap_or(0),
 
             log_level: sources
                 .parsed("log_level", values::log_level)?

@@ -16,6 +16,7 @@ pub(super) const KEYS: &[&str] = &[
     "amqp_port",
     "bind",
     "busy_poll",
+    "clock_skew",
     "cluster_port",
     "cluster_secret",
     "cluster_secret_file",

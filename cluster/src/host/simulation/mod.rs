@@ -66,10 +66,7 @@ impl Clock for SimulatedClock {
     fn now(&self) -> SystemTime {
         let elapsed = turmoil::sim_elapsed().unwrap_or_else(|| self.created.elapsed());
         let now = SystemTime::UNIX_EPOCH + START_SINCE_EPOCH + elapsed;
-
-        let skew_ms = self.skew_ms.load(Ordering::Relaxed);
-        let skew = Duration::from_millis(skew_ms.unsigned_abs());
-        if skew_ms < 0 { now - skew } else { now + skew }
+        super::skewed(now, self.skew_ms.load(Ordering::Relaxed))
     }
 }
 

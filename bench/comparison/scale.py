@@ -15,7 +15,7 @@ from .brokers import Cluster, RunError, Warren, WarrenNode
 from .probes import Figures, Trial
 from .table import format_value
 
-RECOVERY_TIMEOUT_S = 300.0
+RECOVERY_TIMEOUT_S = 120.0
 
 # The status of 10,000 queues is itself some work for the nodes.
 STATUS_PAUSE_S = 0.5
@@ -75,13 +75,12 @@ def queues(options: argparse.Namespace) -> None:
         report("declared in turn", "_per_s", options.queues / (time.monotonic() - started))
 
         await_queues(cluster, options.queues, is_whole)
-        await_even_leaders(cluster)
         idle = Trial(options.warren, cluster, options.duration)
         figures: Figures = probes.idle(idle) | idle.cpu()
         report("memory per node", "_bytes", figures["resident_bytes"] / len(cluster.nodes))
         report("idle CPU of all nodes", "_percent", figures["cpu_percent"])
 
-        recovery("all led again, after `kill -9` of a node", is_led, cluster.nodes[0].kill)
+        recovery("all led again, after `kill -9` of the leader of all", is_led, cluster.nodes[0].kill)
         recovery("all replicas in step, after its return", is_whole, restart_first)
         recovery("all replicas in step, after `kill -9` of all", is_whole, restart_all)
 
@@ -107,31 +106,15 @@ def is_whole(queue: Any) -> bool:
     return is_led(queue) and [each["lag"] for each in in_step] == [0, 0, 0]
 
 
-def await_status(cluster: Cluster, what: str, holds: Callable[[Any], bool]) -> None:
+def await_queues(cluster: Cluster, count: int, is_well: Callable[[Any], bool]) -> None:
     witness = cluster.nodes[-1]
     assert isinstance(witness, WarrenNode)
     deadline = time.monotonic() + RECOVERY_TIMEOUT_S
 
-    while not holds(witness.status()):
+    while (well := sum(map(is_well, witness.status()["queues"]))) < count:
         if time.monotonic() > deadline:
-            raise RunError(f"gave up waiting until {what}")
+            raise RunError(f"only {well} of {count} queues have recovered")
         time.sleep(STATUS_PAUSE_S)
-
-
-def await_queues(cluster: Cluster, count: int, is_well: Callable[[Any], bool]) -> None:
-    await_status(
-        cluster,
-        "every queue has recovered",
-        lambda status: sum(map(is_well, status["queues"])) == count,
-    )
-
-
-def await_even_leaders(cluster: Cluster) -> None:
-    def is_even(status: Any) -> bool:
-        counts = [node["leaders"] or 0 for node in status["nodes"]]
-        return bool(max(counts) - min(counts) <= max(1, max(counts) // 10))
-
-    await_status(cluster, "the leaders are spread", is_even)
 
 
 def saturation(options: argparse.Namespace) -> None:

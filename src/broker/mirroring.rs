@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use warren_cluster::group::{Message, Transport};
+use warren_cluster::group::{Elections, Message, Transport};
 use warren_cluster::{Frame, Lane, Link, NodeId};
 
 use super::forwarding::{Port, group_frame};
@@ -31,6 +31,10 @@ impl Transport for GroupLinks {
 
     fn is_draining(&self) -> bool {
         self.broker.is_draining.load(Ordering::Relaxed)
+    }
+
+    fn elections(&self) -> &Elections {
+        &self.broker.upkeep.elections
     }
 
     fn note_serving(&self, is_serving: bool) {

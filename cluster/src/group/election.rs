@@ -1,6 +1,7 @@
 //! Who leads. An idle group sends nothing, so no timer notices a lost leader. Instead a replica
 //! campaigns for as long as the link on which it last heard a leader is not open.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::alias::LeaderIdOf;
@@ -21,10 +22,23 @@ use crate::NodeId;
 const CAMPAIGN_STEP: Duration = Duration::from_millis(25);
 const CAMPAIGN_PAUSE_MAX: Duration = Duration::from_secs(1);
 
+/// A node's elections share its cores and its disk, so each makes all the others this much slower.
+/// Unless the steps grow with them, rivals cut in on candidates that are only waiting their turn.
+const STEP_PER_ELECTION: Duration = Duration::from_micros(500);
+
 /// How long a replica that has never heard of its group leaves the start to the first founder.
 const FOUNDING_PATIENCE: Duration = Duration::from_secs(2);
 
+/// Counts a node's elections: a replica holds a clone while it takes part in one.
+#[derive(Clone, Default)]
+pub struct Elections(Arc<()>);
+
 impl Group {
+    fn campaign_step(&self) -> Duration {
+        let under_way = Arc::strong_count(&self.shared.borrow().transport.elections().0) - 1;
+        CAMPAIGN_STEP.max(STEP_PER_ELECTION * under_way as u32)
+    }
+
     /// The node of the replica that is known to lead, this one included.
     pub fn leader(&self) -> Option<NodeId> {
         if self.leads() {
@@ -92,7 +106,7 @@ impl Group {
 
     /// It has passed its pre-vote, and needs only the time to store the votes.
     pub(super) fn let_candidate_finish(&mut self) {
-        let earliest = Instant::now() + CAMPAIGN_STEP * 4;
+        let earliest = Instant::now() + self.campaign_step().max(CAMPAIGN_STEP * 4);
         self.campaign_at = self.campaign_at.map(|at| at.max(earliest));
     }
 
@@ -112,23 +126,25 @@ impl Group {
     pub(super) fn plan_campaign(&mut self) {
         if self.leader().is_some() || self.raft.is_none() {
             (self.campaign_at, self.campaigns, self.defers_campaign) = (None, 0, false);
+            self.election = None;
             return;
         }
 
         let Some(rank) = self.rank().filter(|_| self.has_majority_in_reach()) else {
-            (self.campaign_at, self.campaigns) = (None, 0);
+            (self.campaign_at, self.campaigns, self.election) = (None, 0, None);
             return;
         };
 
+        self.election = Some(self.shared.borrow().transport.elections().clone());
         let is_new = self.campaigns == 0 && self.shared.borrow().vote.is_none();
         let delay = if let Some(place) = self.place_among_founders().filter(|_| is_new) {
             FOUNDING_PATIENCE * place as u32
         } else {
-            let pause =
-                CAMPAIGN_STEP * (1 << self.campaigns.min(8)) * self.campaigns.min(1) * (rank + 1);
+            let (step, tries) = (self.campaign_step(), self.campaigns);
+            let pause = CAMPAIGN_STEP * (1 << tries.min(8)) * (rank + 1);
             let is_reluctant = self.defers_campaign || self.shared.borrow().transport.is_draining();
-            pause.min(CAMPAIGN_PAUSE_MAX)
-                + CAMPAIGN_STEP * rank
+            pause.min(CAMPAIGN_PAUSE_MAX).max(step) * tries.min(1)
+                + step * rank
                 + HAND_OVER_TIME / 2 * is_reluctant.into()
         };
         self.campaign_at

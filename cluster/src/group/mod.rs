@@ -33,6 +33,7 @@ use openraft::{LogIdOptionExt, SnapshotPolicy};
 use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep};
 
+pub use self::election::Elections;
 pub use self::message::Message;
 use self::network::Network;
 use self::replica::{Change, Record};
@@ -73,6 +74,9 @@ pub trait Transport: Send + Sync {
 
     /// Whether this node should lead only if no other can.
     fn is_draining(&self) -> bool;
+
+    /// One for the whole node.
+    fn elections(&self) -> &Elections;
 
     /// Called when the replica starts to serve, and when it stops or is dropped.
     fn note_serving(&self, _is_serving: bool) {}
@@ -122,6 +126,8 @@ pub struct Group {
     has_progressed: bool,
     campaign_at: Option<Instant>,
     campaigns: u32,
+    /// Held while it takes part in an election.
+    election: Option<Elections>,
     defers_campaign: bool,
     hand_over_ends: Option<Instant>,
     purge_at: Option<Instant>,
@@ -165,6 +171,7 @@ impl Group {
             has_progressed: false,
             campaign_at: None,
             campaigns: 0,
+            election: None,
             defers_campaign: false,
             hand_over_ends: None,
             purge_at: None,

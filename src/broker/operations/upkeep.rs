@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
+use warren_cluster::group::Elections;
 
 use crate::broker::Broker;
 use crate::queue::QueueId;
@@ -19,6 +20,7 @@ pub struct Upkeep {
     started: Instant,
     /// The mirrored queues that this node serves.
     led: Mutex<BTreeSet<QueueId>>,
+    pub elections: Elections,
     pub(super) wake_replicas: Notify,
     pub(super) wake_drain: Notify,
     pub(super) wake_rebalance: Notify,
@@ -34,6 +36,7 @@ impl Default for Upkeep {
         Self {
             started: Instant::now(),
             led: Mutex::default(),
+            elections: Elections::default(),
             wake_replicas: Notify::new(),
             wake_drain: Notify::new(),
             wake_rebalance: Notify::new(),

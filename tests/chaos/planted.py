@@ -31,7 +31,7 @@ class Bug:
 BUGS = [
     Bug(
         "confirm before majority",
-        "src/queue/server.rs",
+        "src/queue/server/mod.rs",
         "let is_mirrored = log.is_mirrored();",
         """let is_mirrored = log.is_mirrored();
         let count: u64 = request.batches.iter().map(Batch::count).sum();
@@ -39,7 +39,7 @@ BUGS = [
     ),
     Bug(
         "a dropped message",
-        "src/queue/server.rs",
+        "src/queue/server/mod.rs",
         "self.dispatcher.add(positions);",
         """self.dispatcher.add(positions.clone());
         if positions.contains(&100) {

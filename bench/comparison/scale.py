@@ -80,7 +80,9 @@ def queues(options: argparse.Namespace) -> None:
         report("memory per node", "_bytes", figures["resident_bytes"] / len(cluster.nodes))
         report("idle CPU of all nodes", "_percent", figures["cpu_percent"])
 
-        recovery("all led again, after `kill -9` of the leader of all", is_led, cluster.nodes[0].kill)
+        recovery(
+            "all led again, after `kill -9` of the leader of all", is_led, cluster.nodes[0].kill
+        )
         recovery("all replicas in step, after its return", is_whole, restart_first)
         recovery("all replicas in step, after `kill -9` of all", is_whole, restart_all)
 

@@ -172,7 +172,7 @@ mod tests {
         };
 
         let voters = |nodes| Some(Step::SetVoters(replicas(nodes)));
-        assert_eq!(members(&[1]).next_step(), None);
+        assert_eq!(members(&[1]).next_step(), Some(Step::AwaitLearners));
         assert_eq!(members(&[1, 2]).next_step(), voters(&[1, 2, 4]));
         assert_eq!(members(&[1, 2, 3]).next_step(), voters(&[1, 2, 3]));
     }

@@ -136,3 +136,40 @@ impl Broker {
         survey
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use warren_cluster::group::{ReplicaId, Status};
+
+    use super::*;
+
+    fn best_of(replicas: &[(Option<(u64, u64)>, u64)]) -> Option<u64> {
+        let report = |&(last_entry, messages)| Report {
+            leader: None,
+            counts: None,
+            messages,
+            status: Status {
+                id: ReplicaId::default(),
+                generation: 0,
+                term: 0,
+                last_entry,
+                has_majority_in_reach: false,
+                replicas: Vec::new(),
+            },
+        };
+        let survey = Survey {
+            members: Vec::new(),
+            standings: BTreeMap::new(),
+            silent: Vec::new(),
+            succeeded: BTreeMap::new(),
+            reports: [(QueueId(1), replicas.iter().map(report).collect())].into(),
+        };
+        survey.best(QueueId(1)).map(|best| best.messages)
+    }
+
+    #[test]
+    fn later_log_wins_and_without_logs_the_fuller_replica() {
+        assert_eq!(best_of(&[(Some((1, 9)), 5), (Some((1, 8)), 7)]), Some(5));
+        assert_eq!(best_of(&[(None, 289), (None, 199)]), Some(289));
+    }
+}

@@ -5,13 +5,11 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use warren_cluster::{Application, Change, Event, Frame, Link, NodeId};
+use warren_cluster::{Application, Change, Event, Frame, Link};
 
 use super::Broker;
 use super::catalog::Effects;
 use crate::exchange::BindingChange;
-
-const DISK_ALARM_FACT: &str = "disk-alarm";
 
 impl Application for Broker {
     fn apply(&self, changes: &[Change]) -> Option<BoxFuture<'static, ()>> {
@@ -87,59 +85,21 @@ impl Application for Broker {
         }
 
         match event {
-            Event::LinkUp(link) => self.read_alarm(link.peer()),
+            Event::LinkUp(link) => self.read_alarms(link.peer()),
             Event::LinkDown(link) => {
                 self.forwarding.note_link(&link);
                 self.interrupt_visitors(&link);
             }
-            Event::NodeUp(node, _) => self.read_alarm(node),
+            Event::NodeUp(node, _) => self.read_alarms(node),
             Event::NodeDown(node) | Event::NodeForgotten(node) => {
-                self.forwarding.set_alarm(node, false);
+                self.clear_alarms(node);
                 if !self.forwarding.may_be_paused(node) {
                     self.homes.for_each(|queue| queue.node_is_down(node));
                 }
             }
             Event::RosterChanged => return,
-            Event::FactsChanged(node) => return self.read_alarm(node),
+            Event::FactsChanged(node) => return self.read_alarms(node),
         }
         self.forwarding.recheck_all();
-    }
-}
-
-impl Broker {
-    fn read_alarm(&self, node: NodeId) {
-        if node != self.cluster.node_id() {
-            let fact = self.cluster.fact(node, DISK_ALARM_FACT);
-            let is_on = fact.as_deref() == Some("on") && self.cluster.is_up(node);
-            self.forwarding.set_alarm(node, is_on);
-        }
-    }
-
-    /// Tells this node's clients and its peers whenever its disk is nearly full.
-    pub(super) fn watch_disk_alarm(&self) {
-        let mut alarm = self.storage.disk_alarm();
-        if *alarm.borrow_and_update() {
-            self.announce_disk_alarm(true);
-        }
-
-        self.spawn(|broker| async move {
-            while alarm.changed().await.is_ok() {
-                let is_on = *alarm.borrow_and_update();
-                broker.announce_disk_alarm(is_on);
-            }
-        });
-    }
-
-    fn announce_disk_alarm(&self, is_on: bool) {
-        if is_on {
-            tracing::warn!("free disk space is below disk_free_min: publishers are blocked");
-        } else {
-            tracing::info!("free disk space has recovered: publishers are unblocked");
-        }
-
-        self.metrics.disk_alarm.set(is_on.into());
-        self.cluster
-            .set_fact(DISK_ALARM_FACT, if is_on { "on" } else { "off" });
-        self.forwarding.set_alarm(self.cluster.node_id(), is_on);
     }
 }

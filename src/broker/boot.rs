@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -12,16 +13,15 @@ use prometheus::Registry;
 use warren_cluster::host::Host;
 use warren_cluster::{Cluster, Stored};
 
-use super::access::User;
-use super::catalog::{CATALOG_LOG, CatalogStore, Key, VhostId, VhostRecord};
+use super::access::{Access, founding_entries};
+use super::alarms::Alarms;
+use super::catalog::{CATALOG_LOG, CatalogStore};
 use super::{Broker, Forwarding, Homes, Metrics, Shared, Upkeep};
 use crate::log::{Log, Replay};
 use crate::queue::{self, QueueContext, QueueId, QueueState};
 use crate::storage::{
-    self, Budget, Limits, LockedDirectory, LogId, LogWriter, OpenError, Recover, Recovered, Storage,
+    Budget, Limits, LockedDirectory, LogId, LogWriter, OpenError, Recover, Recovered, Storage,
 };
-
-const DEFAULT_VHOST: VhostId = VhostId(0);
 
 pub(super) const ZONE_FACT: &str = "zone";
 
@@ -33,6 +33,8 @@ pub struct Config {
     /// The administrator of a cluster that this node founds.
     pub default_user: String,
     pub default_password: String,
+    /// How long a consumer may hold a delivery, unless it or its queue says otherwise.
+    pub consumer_timeout: Option<Duration>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -122,6 +124,10 @@ impl Broker {
             catalog: RwLock::default(),
             generation: AtomicU64::new(0),
             homes: Homes::new(context, queues),
+            access: Access::default(),
+            alarms: Alarms::default(),
+            consumer_timeout: config.consumer_timeout,
+            in_transactions: Budget::new(config.limits.memory_budget / 2),
             merging: Mutex::default(),
             forwarding: Forwarding::default(),
             in_transit: Budget::new(config.limits.memory_budget / 2),
@@ -135,7 +141,7 @@ impl Broker {
         broker.spawn(|broker| store.answer_checkpoints(broker.cluster.clone()));
         broker.cluster.start(Arc::new(broker.clone())).await?;
         broker.homes.start_unclaimed();
-        broker.watch_disk_alarm();
+        broker.watch_alarms();
         broker.spawn(|broker| async move {
             let is_ready = broker.cluster.ready().await.is_ok();
             broker.is_ready.store(is_ready, Ordering::SeqCst);
@@ -159,18 +165,4 @@ async fn in_data_dir<T: Send + 'static>(
 
     let outcome = outcome.unwrap_or_else(|error| Err(error.into()));
     outcome.map_err(|cause| StartError::Storage { directory, cause })
-}
-
-fn founding_entries(config: &Config, host: &Host) -> Vec<(Bytes, Bytes)> {
-    let vhost = VhostRecord { name: "/".into() };
-    let user = User::administrator(&config.default_password, &*host.random);
-    let user_key = Key::User(config.default_user.clone());
-
-    vec![
-        (
-            Key::Vhost(DEFAULT_VHOST).encode(),
-            storage::encode(&vhost).into(),
-        ),
-        (user_key.encode(), storage::encode(&user).into()),
-    ]
 }

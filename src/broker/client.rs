@@ -49,6 +49,12 @@ impl Client {
         }))
     }
 
+    /// The broker itself, which may do anything in a vhost, and counts as no connection.
+    pub(super) fn of_broker(broker: &Broker, vhost: VhostId) -> Option<Self> {
+        let name = broker.catalog.read().vhost_name(vhost)?;
+        Some(Self::new(broker, vhost, name))
+    }
+
     /// A queue that this client may use.
     pub fn find_queue(&self, name: &str) -> Result<Arc<QueueEntry>, Error> {
         let catalog = self.broker.catalog.read();

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::session::Misuse;
 use crate::exchange::InvalidBinding;
 use crate::queue::Refusal;
 
@@ -78,6 +79,8 @@ pub enum Error {
     NotEmpty(Resource),
     #[error("unknown delivery tag {0}")]
     UnknownDeliveryTag(u64),
+    #[error(transparent)]
+    Misuse(#[from] Misuse),
 
     #[error("the change could not be stored: {0}")]
     NotStored(String),

@@ -1,9 +1,8 @@
 //! Carries requests to queues on other nodes, and their notices back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -122,8 +121,6 @@ pub struct Forwarding {
     visitors: Mutex<BTreeMap<LinkId, Visitors>>,
     /// Nodes that fell silent and may only be paused, with the time until which they get the doubt.
     silent: Mutex<BTreeMap<NodeId, Instant>>,
-    alarms: RwLock<BTreeSet<NodeId>>,
-    has_alarms: AtomicBool,
 }
 
 /// The channels that reach this node's queues through one link.
@@ -163,25 +160,6 @@ impl Forwarding {
             .lock()
             .get(&node)
             .is_some_and(|until| Instant::now() < *until)
-    }
-
-    pub fn has_alarm(&self, node: NodeId) -> bool {
-        self.has_alarms.load(Ordering::SeqCst) && self.alarms.read().contains(&node)
-    }
-
-    pub fn set_alarm(&self, node: NodeId, is_on: bool) {
-        let mut alarms = self.alarms.write();
-        let has_changed = if is_on {
-            alarms.insert(node)
-        } else {
-            alarms.remove(&node)
-        };
-        self.has_alarms.store(!alarms.is_empty(), Ordering::SeqCst);
-
-        drop(alarms);
-        if has_changed {
-            self.recheck_all();
-        }
     }
 }
 

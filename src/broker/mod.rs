@@ -2,6 +2,7 @@
 
 mod access;
 mod agent;
+mod alarms;
 mod application;
 mod boot;
 mod catalog;
@@ -18,17 +19,18 @@ mod session;
 mod topology;
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use parking_lot::{Mutex, RwLock};
 use warren_cluster::Cluster;
 use warren_cluster::host::Host;
 
-pub use self::access::LoginError;
+use self::access::Access;
+pub use self::access::{Login, LoginError, Right};
+use self::alarms::Alarms;
 pub use self::boot::{Config, StartError};
 use self::catalog::Catalog;
 pub use self::catalog::QueueEntry;
@@ -57,12 +59,17 @@ pub struct Shared {
     catalog: RwLock<Catalog>,
     /// Grows whenever a queue or an exchange comes or goes, so that routes can be cached.
     generation: AtomicU64,
+    access: Access,
+    alarms: Alarms,
+    consumer_timeout: Option<Duration>,
     homes: Homes,
     /// The queues here that are being merged into another of their name.
     merging: Mutex<BTreeSet<QueueId>>,
     forwarding: Forwarding,
     /// Published bytes that their queues have not yet stored.
     in_transit: Arc<Budget>,
+    /// Published bytes that wait for their transaction's commit.
+    in_transactions: Arc<Budget>,
     last_channel: AtomicU64,
     is_ready: AtomicBool,
     /// The node hands its leaderships over, and takes none that another node can.
@@ -86,17 +93,6 @@ impl Broker {
 
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
-    }
-
-    pub fn log_in(&self, user: &str, password: &[u8], peer: IpAddr) -> Result<(), LoginError> {
-        access::check_login(user, self.catalog.read().user(user), password, peer)
-    }
-
-    /// Opens a vhost for a client that has logged in.
-    pub fn connect(&self, vhost: &str) -> Result<Client, Error> {
-        let found = self.catalog.read().vhost(vhost);
-        let (id, name) = found.ok_or_else(|| Error::NoVhost(vhost.into()))?;
-        Ok(Client::new(self, id, name))
     }
 
     pub fn unix_time_ms(&self) -> u64 {

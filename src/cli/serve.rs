@@ -184,6 +184,7 @@ fn broker_config(settings: &Settings) -> broker::Config {
             founding_entries: Vec::new(),
         },
         zone: settings.zone.clone(),
+        consumer_timeout: Some(std::time::Duration::from_secs(30 * 60)),
         default_user: settings.default_user.clone(),
         default_password: settings.default_password.expose().into(),
     }

@@ -8,6 +8,7 @@ mod metrics;
 mod request;
 mod running;
 mod server;
+mod settings;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ pub use self::request::{
 };
 pub use self::running::Report;
 pub use self::server::{Conditions, PUBLISHER_MEMORY, REATTACH_TIME, Refusal};
+pub use self::settings::{DeadLetterRoute, Overflow, Priorities, Settings};
 pub use self::state::QueueState;
 use crate::storage::LogId;
 

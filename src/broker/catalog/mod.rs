@@ -23,9 +23,10 @@ pub use self::record::{
 };
 pub use self::store::{CATALOG_LOG, CatalogStore};
 use super::access::User;
-use crate::exchange::{BindingChange, Exchange};
+use crate::exchange::{BindingChange, Exchange, ExchangeKind};
 use crate::log::Placement;
-use crate::queue::QueueId;
+use crate::message::Properties;
+use crate::queue::{QueueId, Settings};
 use crate::storage::decode;
 
 pub struct ExchangeEntry {
@@ -34,15 +35,59 @@ pub struct ExchangeEntry {
     pub exchange: Exchange<Destination>,
 }
 
+impl ExchangeEntry {
+    /// Appends the destination of every binding that matches.
+    pub fn route(&self, key: &[u8], properties: &[u8], found: &mut Vec<Destination>) {
+        let headers = || {
+            Properties::parse(properties)
+                .map(|found| found.headers())
+                .unwrap_or_default()
+        };
+        self.exchange.route(key, headers, found);
+    }
+
+    /// Whether two messages with one routing key always go the same way.
+    pub fn routes_by_key_alone(&self) -> bool {
+        self.record.kind != ExchangeKind::Headers
+    }
+
+    /// Whether it also routes by the keys in `CC` and `BCC`.
+    pub fn takes_extra_keys(&self) -> bool {
+        matches!(self.record.kind, ExchangeKind::Direct | ExchangeKind::Topic)
+    }
+}
+
 #[derive(Debug)]
 pub struct QueueEntry {
     pub id: QueueId,
     pub record: QueueRecord,
+    pub settings: Arc<Settings>,
     /// Where a session last found a mirrored queue's leader.
     leader: AtomicU64,
 }
 
 impl QueueEntry {
+    /// A transient queue that the catalog does not list.
+    pub fn unlisted(id: QueueId, vhost: VhostId, name: Arc<str>, home: NodeId) -> Self {
+        let record = QueueRecord {
+            vhost,
+            name,
+            home,
+            is_durable: false,
+            is_auto_delete: false,
+            owner: None,
+            arguments: Default::default(),
+            mirrored: None,
+        };
+
+        Self {
+            id,
+            record,
+            settings: Arc::default(),
+            leader: home.0.into(),
+        }
+    }
+
     pub fn is_mirrored(&self) -> bool {
         self.record.mirrored.is_some()
     }
@@ -160,6 +205,12 @@ impl Catalog {
 
     pub fn exchanges_named(&self, vhost: VhostId, name: &str) -> &[Arc<ExchangeEntry>] {
         self.exchange_names.get(vhost, name)
+    }
+
+    /// The name of the exchange that takes what this one routes nowhere.
+    pub fn alternate_of(&self, exchange: &ExchangeEntry) -> Option<Arc<str>> {
+        let name = exchange.record.arguments.get("alternate-exchange")?;
+        Some(String::from_utf8_lossy(name.as_bytes()?).into())
     }
 
     pub fn queue(&self, id: QueueId) -> Option<&Arc<QueueEntry>> {
@@ -327,7 +378,16 @@ impl Catalog {
 
         let leader = self.queue(id).map_or(record.home, |old| old.leader());
         let leader = leader.0.into();
-        let entry = Arc::new(QueueEntry { id, record, leader });
+        let settings = Arc::new(Settings {
+            is_auto_delete: record.is_auto_delete,
+            ..Settings::default()
+        });
+        let entry = Arc::new(QueueEntry {
+            id,
+            record,
+            settings,
+            leader,
+        });
         self.add_queue(entry.clone());
         effects.queues_added.insert(id, entry);
     }

@@ -361,15 +361,14 @@ impl Session {
 
     /// Sends what an attachment has gathered: publishes as credit allows, settlements, its call.
     pub(super) fn send_gathered(&mut self, id: QueueId) {
-        let forwarding = &self.client.broker.forwarding;
         let Some(attachment) = self.attachments.get_mut(&id) else {
             return;
         };
         (attachment.is_touched, attachment.was_used) = (false, true);
 
         let nodes = attachment.queue.record.nodes();
-        let is_blocked = attachment.outbox.unsent_size() > 0
-            && nodes.iter().any(|node| forwarding.has_alarm(*node));
+        let is_blocked =
+            attachment.outbox.unsent_size() > 0 && self.client.broker.is_blocked_towards(nodes);
         let is_open = attachment.port.is_ok() && attachment.search.is_none();
         let settlement = is_open
             .then(|| attachment.take_settlement(self.is_closing))

@@ -271,6 +271,8 @@ impl Connection {
             )));
         }
 
+        client.check_channel_limit()?;
+
         let slot = Slot {
             channel: Channel::new(client, Session::new(client, self.tray.mailbox(number))),
             is_touched: false,

@@ -172,6 +172,7 @@ impl From<Error> for Box<Exception> {
             | Error::InvalidBinding(_)
             | Error::InUse(_)
             | Error::NotEmpty(_)
+            | Error::Misuse(_)
             | Error::UnknownDeliveryTag(_) => Code::PreconditionFailed,
             Error::NotStored(_) => Code::InternalError,
         };

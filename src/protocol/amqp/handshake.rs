@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Config;
 use super::codec::Method;
 use super::exception::{Code, Outcome};
-use crate::broker::{Broker, Client, LoginError};
+use crate::broker::{Broker, Client, Login, LoginError};
 use crate::message::{Table, Value};
 
 /// Some clients refuse to connect, or change how they behave, unless the server is this.
@@ -19,8 +19,9 @@ const FRAME_MAX: u32 = 128 << 10;
 const FRAME_MIN: u32 = 4096;
 
 /// What the client and the server have agreed on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Terms {
+    login: Option<Login>,
     pub frame_max: usize,
     pub channel_max: u16,
     pub heartbeat: Duration,
@@ -32,6 +33,7 @@ pub struct Terms {
 impl Default for Terms {
     fn default() -> Self {
         Self {
+            login: None,
             frame_max: FRAME_MAX as usize,
             channel_max: CHANNEL_MAX,
             heartbeat: Duration::ZERO,
@@ -112,7 +114,7 @@ impl Handshake<'_> {
                 },
             ) => {
                 self.note_capabilities(&client_properties);
-                self.log_in(mechanism, response)?;
+                self.terms.login = Some(self.log_in(mechanism, response)?);
 
                 let tune = Method::ConnectionTune {
                     channel_max: CHANNEL_MAX,
@@ -143,9 +145,11 @@ impl Handshake<'_> {
                 *self.step = Step::Open;
             }
             (Step::Open, Method::ConnectionOpen { virtual_host }) => {
+                let login = self.terms.login.as_ref();
+                let login = login.ok_or_else(|| Code::AccessRefused.with("not logged in"))?;
                 let client = self
                     .broker
-                    .connect(&String::from_utf8_lossy(virtual_host))?;
+                    .connect(login, &String::from_utf8_lossy(virtual_host))?;
                 Method::ConnectionOpenOk.write_frame(0, output);
                 return Ok(Some(client));
             }
@@ -166,7 +170,7 @@ impl Handshake<'_> {
         self.terms.hears_of_blocking = has("connection.blocked");
     }
 
-    fn log_in(&self, mechanism: &[u8], response: &[u8]) -> Outcome {
+    fn log_in(&self, mechanism: &[u8], response: &[u8]) -> Outcome<Login> {
         let credentials = match mechanism {
             b"PLAIN" => plain_credentials(response),
             b"AMQPLAIN" => amqplain_credentials(response),
@@ -181,14 +185,15 @@ impl Handshake<'_> {
 
         let (user, password) = credentials.unwrap_or_default();
         let user = String::from_utf8_lossy(&user);
-        let Err(error) = self.broker.log_in(&user, &password, self.peer.ip()) else {
-            return Ok(());
+        let error = match self.broker.log_in(&user, &password, self.peer.ip()) {
+            Ok(login) => return Ok(login),
+            Err(error) => error,
         };
 
         tracing::warn!(peer = %self.peer, ?user, %error, "login refused");
         let detail = match error {
-            LoginError::WrongCredentials => "For details see the broker logfile.".into(),
             LoginError::GuestFromElsewhere => format!("The {error} (loopback)."),
+            _ => "For details see the broker logfile.".into(),
         };
         Err(Code::AccessRefused.with(format!(
             "Login was refused using authentication mechanism {}. {detail}",

@@ -441,6 +441,7 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
             founding_entries: Vec::new(),
         },
         zone: None,
+        consumer_timeout: None,
         default_user: USER.into(),
         default_password: USER.into(),
     };

@@ -69,6 +69,18 @@ pub enum Error {
         resource: Resource,
         reason: String,
     },
+    #[error("invalid arg '{argument}' for {resource} of queue type rabbit_{kind}_queue")]
+    ArgumentOfOtherType {
+        argument: &'static str,
+        resource: Resource,
+        kind: &'static str,
+    },
+    #[error("invalid type '{type_name}' for arg '{argument}' in {resource}")]
+    ArgumentType {
+        argument: &'static str,
+        resource: Resource,
+        type_name: &'static str,
+    },
     #[error("unknown exchange type '{0}'")]
     UnknownExchangeKind(String),
     #[error(transparent)]

@@ -4,6 +4,7 @@
 //! name then act as one. Of two queues, one wins and the other is merged into it.
 
 mod record;
+mod settings;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,9 +19,10 @@ use warren_cluster::host::Host;
 use warren_cluster::{Change, EntryState, NodeId};
 
 pub use self::record::{
-    BindingRecord, ClientId, Destination, ExchangeId, ExchangeRecord, Key, Mirrored, QueueRecord,
-    VhostId, VhostRecord,
+    ALTERNATE_EXCHANGE, BindingRecord, ClientId, Destination, ExchangeId, ExchangeRecord, Key,
+    Mirrored, QUEUE_TYPE, QueueRecord, QueueType, VhostId, VhostRecord,
 };
+pub use self::settings::DURATION_MAX_MS;
 pub use self::store::{CATALOG_LOG, CatalogStore};
 use super::access::User;
 use crate::exchange::{BindingChange, Exchange, ExchangeKind};
@@ -209,7 +211,7 @@ impl Catalog {
 
     /// The name of the exchange that takes what this one routes nowhere.
     pub fn alternate_of(&self, exchange: &ExchangeEntry) -> Option<Arc<str>> {
-        let name = exchange.record.arguments.get("alternate-exchange")?;
+        let name = exchange.record.arguments.get(ALTERNATE_EXCHANGE)?;
         Some(String::from_utf8_lossy(name.as_bytes()?).into())
     }
 
@@ -378,10 +380,7 @@ impl Catalog {
 
         let leader = self.queue(id).map_or(record.home, |old| old.leader());
         let leader = leader.0.into();
-        let settings = Arc::new(Settings {
-            is_auto_delete: record.is_auto_delete,
-            ..Settings::default()
-        });
+        let settings = Arc::new(settings::settings_of(&record));
         let entry = Arc::new(QueueEntry {
             id,
             record,

@@ -11,9 +11,12 @@ use warren_cluster::NodeId;
 
 use crate::exchange::{Binding, ExchangeKind};
 use crate::log::Placement;
-use crate::message::Table;
+use crate::message::{Table, Value};
 use crate::queue::{ChannelId, QueueId};
 use crate::storage;
+
+pub const QUEUE_TYPE: &str = "x-queue-type";
+pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct VhostId(pub u64);
@@ -96,7 +99,36 @@ pub struct Mirrored {
     pub placement: Placement,
 }
 
+/// What a queue was declared as. A policy may have mirrored a classic one since.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum QueueType {
+    #[default]
+    Classic,
+    Quorum,
+}
+
+impl QueueType {
+    pub fn from_name(name: &str) -> Option<Self> {
+        let all = [Self::Classic, Self::Quorum];
+        all.into_iter().find(|kind| kind.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+        }
+    }
+}
+
 impl QueueRecord {
+    pub fn declared_type(&self) -> QueueType {
+        match self.arguments.get(QUEUE_TYPE).and_then(Value::as_bytes) {
+            Some(b"quorum") => QueueType::Quorum,
+            _ => QueueType::Classic,
+        }
+    }
+
     /// The nodes that hold its messages.
     pub fn nodes(&self) -> &[NodeId] {
         match &self.mirrored {

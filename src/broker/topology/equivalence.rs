@@ -23,11 +23,11 @@ impl<R: Fn() -> Resource> Comparison<R> {
 
     pub fn arguments(
         &self,
-        names: &[&'static str],
+        names: impl IntoIterator<Item = &'static str>,
         received: &Table,
         current: &Table,
     ) -> Result<(), Error> {
-        for &name in names {
+        for name in names {
             let (received, current) = match (received.get(name), current.get(name)) {
                 (None, None) => continue,
                 (Some(received), Some(current)) if class(received) == class(current) => {

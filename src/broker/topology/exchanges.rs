@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use warren_cluster::Write;
 
+use super::arguments::exchange_argument;
 use super::equivalence::Comparison;
 use super::removal::Removal;
-use super::{RESERVED_PREFIX, check_name, warn_of_idle_arguments};
-use crate::broker::catalog::{ExchangeEntry, ExchangeId, ExchangeRecord, Key};
+use super::{RESERVED_PREFIX, check_name};
+use crate::broker::catalog::{ALTERNATE_EXCHANGE, ExchangeEntry, ExchangeId, ExchangeRecord, Key};
 use crate::broker::{Client, Error};
 use crate::exchange::ExchangeKind;
 use crate::message::Table;
@@ -56,12 +57,14 @@ impl Client {
         }
 
         check_name("exchange", &record.name)?;
+        let resource = || self.exchange_resource(&record.name);
+        exchange_argument(&record.arguments, ALTERNATE_EXCHANGE, resource)?;
+
         let _guard = self.lock_name("exchange", &record.name).await;
         if self.is_exchange_declared(&record)? {
             return Ok(());
         }
 
-        warn_of_idle_arguments(&record.name, &record.arguments);
         let write = Write::Put {
             key: Key::Exchange(ExchangeId(self.broker.new_id())).encode(),
             value: storage::encode(&record).into(),
@@ -81,11 +84,7 @@ impl Client {
         comparison.property("durable", wanted.is_durable, current.is_durable)?;
         comparison.property("auto_delete", wanted.is_auto_delete, current.is_auto_delete)?;
         comparison.property("internal", wanted.is_internal, current.is_internal)?;
-        comparison.arguments(
-            &["alternate-exchange"],
-            &wanted.arguments,
-            &current.arguments,
-        )?;
+        comparison.arguments([ALTERNATE_EXCHANGE], &wanted.arguments, &current.arguments)?;
         Ok(true)
     }
 

@@ -1,33 +1,45 @@
 //! Reads a new queue's type from its arguments, and places it if it is mirrored.
 
-use super::equivalence::{show, type_name};
-use crate::broker::catalog::{Mirrored, QueueRecord};
+use super::arguments::{GROUP_SIZE, LEADER_LOCATOR, check_queue_arguments, unacceptable};
+use super::equivalence::show;
+use crate::broker::catalog::{Mirrored, QUEUE_TYPE, QueueRecord, QueueType};
 use crate::broker::{Client, Error};
 use crate::log::Placement;
 use crate::message::Value;
 
-pub const QUEUE_TYPE: &str = "x-queue-type";
-pub const GROUP_SIZE: &str = "x-quorum-initial-group-size";
-pub const LEADER_LOCATOR: &str = "x-queue-leader-locator";
-
 const GROUP_SIZE_DEFAULT: usize = 3;
 
-pub fn queue_type(record: &QueueRecord) -> String {
-    record
-        .arguments
-        .get(QUEUE_TYPE)
-        .map_or("classic".into(), show)
+/// The type that a declaration asks for, which may be none that exists.
+pub fn asked_type(record: &QueueRecord) -> String {
+    match record.arguments.get(QUEUE_TYPE).map(show) {
+        Some(name) if name != "undefined" => name,
+        _ => QueueType::Classic.name().into(),
+    }
 }
 
 impl Client {
     pub(super) async fn settle_type(&self, record: &mut QueueRecord) -> Result<(), Error> {
-        match self.text_argument(record, QUEUE_TYPE)? {
-            None | Some(b"classic") => Ok(()),
-            Some(b"quorum") => self.place_mirrored(record).await,
-            Some(_) => {
-                let reason = format!("\"unsupported queue type '{}'\"", queue_type(record));
-                Err(self.invalid(record, QUEUE_TYPE, reason))
+        let resource = || self.queue_resource(&record.name);
+        let invalid = |reason| Error::InvalidArgument {
+            argument: QUEUE_TYPE,
+            resource: resource(),
+            reason,
+        };
+
+        let kind = match record.arguments.get(QUEUE_TYPE) {
+            None => QueueType::Classic,
+            Some(Value::String(_)) => {
+                let name = asked_type(record);
+                QueueType::from_name(&name)
+                    .ok_or_else(|| invalid(format!("\"unsupported queue type '{name}'\"")))?
             }
+            Some(other) => return Err(invalid(unacceptable(other))),
+        };
+        check_queue_arguments(kind, &record.arguments, resource)?;
+
+        match kind {
+            QueueType::Classic => Ok(()),
+            QueueType::Quorum => self.place_mirrored(record).await,
         }
     }
 
@@ -44,22 +56,9 @@ impl Client {
             ));
         }
 
-        let size = match record
-            .arguments
-            .get(GROUP_SIZE)
-            .map(|value| (value, value.as_integer()))
-        {
-            None => GROUP_SIZE_DEFAULT,
-            Some((_, Some(size @ 1..))) => size as usize,
-            Some((_, Some(0))) => {
-                return Err(self.invalid(record, GROUP_SIZE, "{value_zero,0}".into()));
-            }
-            Some((_, Some(size))) => {
-                return Err(self.invalid(record, GROUP_SIZE, format!("{{value_negative,{size}}}")));
-            }
-            Some((value, None)) => return Err(self.unacceptable(record, GROUP_SIZE, value)),
-        };
-        if self.is_balanced(record)? {
+        let size = record.arguments.get(GROUP_SIZE).and_then(Value::as_integer);
+        let size = size.map_or(GROUP_SIZE_DEFAULT, |size| size as usize);
+        if self.is_balanced(record) {
             record.home = self.broker.least_led_node().await;
         }
 
@@ -80,42 +79,8 @@ impl Client {
         Ok(())
     }
 
-    pub(super) fn is_balanced(&self, record: &QueueRecord) -> Result<bool, Error> {
-        match self.text_argument(record, LEADER_LOCATOR)? {
-            None | Some(b"client-local") => Ok(false),
-            Some(b"balanced" | b"least-leaders" | b"random") => Ok(true),
-            Some(_) => {
-                let reason = "invalid_queue_locator_arg".into();
-                Err(self.invalid(record, LEADER_LOCATOR, reason))
-            }
-        }
-    }
-
-    fn text_argument<'a>(
-        &self,
-        record: &'a QueueRecord,
-        name: &'static str,
-    ) -> Result<Option<&'a [u8]>, Error> {
-        match record.arguments.get(name) {
-            None => Ok(None),
-            Some(Value::String(text)) => Ok(Some(text)),
-            Some(other) => Err(self.unacceptable(record, name, other)),
-        }
-    }
-
-    fn unacceptable(&self, record: &QueueRecord, argument: &'static str, value: &Value) -> Error {
-        self.invalid(
-            record,
-            argument,
-            format!("{{unacceptable_type,{}}}", type_name(value)),
-        )
-    }
-
-    fn invalid(&self, record: &QueueRecord, argument: &'static str, reason: String) -> Error {
-        Error::InvalidArgument {
-            argument,
-            resource: self.queue_resource(&record.name),
-            reason,
-        }
+    pub(super) fn is_balanced(&self, record: &QueueRecord) -> bool {
+        let locator = record.arguments.get(LEADER_LOCATOR).map(show);
+        locator.is_some_and(|locator| locator != "client-local")
     }
 }

@@ -6,33 +6,17 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use warren_cluster::Write;
 
+use super::arguments::{DEAD_LETTER_EXCHANGE, defining_arguments, exchange_argument};
+use super::check_name;
 use super::equivalence::Comparison;
 use super::home::{HomeError, Operation};
-use super::queue_type::{GROUP_SIZE, LEADER_LOCATOR, QUEUE_TYPE, queue_type};
-use super::{check_name, warn_of_idle_arguments};
+use super::queue_type::asked_type;
 use crate::broker::agent::Agent;
-use crate::broker::catalog::{Key, QueueRecord};
+use crate::broker::catalog::{Key, QUEUE_TYPE, QueueRecord};
 use crate::broker::{Client, Conditions, Counts, Error, QueueEntry, Reply};
 use crate::message::Table;
 use crate::queue::{Call, QueueId};
 use crate::storage;
-
-/// The arguments that must match when a queue is declared again, in the order of checking.
-const DEFINING_ARGUMENTS: &[&str] = &[
-    "x-expires",
-    "x-message-ttl",
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-max-length",
-    "x-max-length-bytes",
-    "x-max-priority",
-    "x-overflow",
-    "x-queue-mode",
-    "x-queue-version",
-    "x-single-active-consumer",
-    GROUP_SIZE,
-    LEADER_LOCATOR,
-];
 
 #[derive(Debug)]
 pub struct QueueDeclaration {
@@ -122,14 +106,21 @@ impl Client {
         let comparison = Comparison(|| self.queue_resource(&wanted.name));
         comparison.property("durable", wanted.is_durable, current.is_durable)?;
         comparison.property("auto_delete", wanted.is_auto_delete, current.is_auto_delete)?;
-        comparison.arguments(DEFINING_ARGUMENTS, &wanted.arguments, &current.arguments)?;
-        comparison.property(QUEUE_TYPE, queue_type(wanted), queue_type(current))?;
+
+        let kind = current.declared_type();
+        comparison.arguments(
+            defining_arguments(kind),
+            &wanted.arguments,
+            &current.arguments,
+        )?;
+        comparison.property(QUEUE_TYPE, &*asked_type(wanted), kind.name())?;
         Ok(Some(entry))
     }
 
     async fn create_queue(&self, mut record: QueueRecord) -> Result<(Arc<str>, Counts), Error> {
+        let resource = || self.queue_resource(&record.name);
+        exchange_argument(&record.arguments, DEAD_LETTER_EXCHANGE, resource)?;
         self.settle_type(&mut record).await?;
-        warn_of_idle_arguments(&record.name, &record.arguments);
 
         let id = QueueId(self.broker.new_id());
         if record.owner.is_some() {
@@ -146,7 +137,7 @@ impl Client {
         // Until its leader serves, the next such queue would find that node's count unchanged.
         let queue = self.broker.catalog.read().queue(id).cloned();
         if let Some(queue) = queue.filter(|queue| queue.is_mirrored())
-            && self.is_balanced(&record)?
+            && self.is_balanced(&record)
         {
             let _ = self.count(&queue).await;
         }

@@ -166,6 +166,8 @@ impl From<Error> for Box<Exception> {
             Error::Locked(_) => Code::ResourceLocked,
             Error::Inequivalent { .. }
             | Error::InvalidArgument { .. }
+            | Error::ArgumentOfOtherType { .. }
+            | Error::ArgumentType { .. }
             | Error::InvalidProperty(..)
             | Error::NoMajorityToCreate(_)
             | Error::UnknownExchangeKind(_)

@@ -4,12 +4,14 @@ The brokers are shared by all these tests, so each test uses names of its own.
 """
 
 import contextlib
+import functools
 import secrets
 from typing import NamedTuple
 
 import pytest
 
 from harness import rabbitmq as peer
+from harness.amqp import QUORUM, dead_letters_to, x_arguments
 
 
 class Broker(NamedTuple):
@@ -21,18 +23,29 @@ class Broker(NamedTuple):
     queue_arguments: dict | None = None
 
 
+def is_judged(metafunc, queue_type):
+    """Whether RabbitMQ's queues of this type behave as the test requires."""
+    marker = metafunc.definition.get_closest_marker("warren_only")
+    return not marker or marker.kwargs.get("on", queue_type) != queue_type
+
+
 def pytest_generate_tests(metafunc):
+    takes_declare = "declare" in metafunc.fixturenames
+    takes_queue = "queue" in metafunc.fixturenames
     targets = [
         pytest.param("single", marks=pytest.mark.single),
         pytest.param("cluster", marks=pytest.mark.cluster),
     ]
-    if metafunc.definition.get_closest_marker("also_mirrored") and "queue" in metafunc.fixturenames:
+    if takes_declare or (takes_queue and metafunc.definition.get_closest_marker("also_mirrored")):
         targets.append(pytest.param("mirrored", marks=pytest.mark.mirrored))
-    if not metafunc.definition.get_closest_marker("warren_only"):
-        # The timeout leaves out fixtures, since the first test may wait its turn to boot RabbitMQ.
-        timeout = pytest.mark.timeout(30, func_only=True)
-        marks = [pytest.mark.rabbitmq, pytest.mark.needs_all("RabbitMQ"), timeout]
+
+    # The timeout leaves out fixtures, since the first test may wait its turn to boot RabbitMQ.
+    timeout = pytest.mark.timeout(30, func_only=True)
+    marks = [pytest.mark.rabbitmq, pytest.mark.needs_all("RabbitMQ"), timeout]
+    if is_judged(metafunc, "classic"):
         targets.append(pytest.param("rabbitmq", marks=marks))
+    if takes_declare and is_judged(metafunc, "quorum"):
+        targets.append(pytest.param("rabbitmq-quorum", marks=marks))
     metafunc.parametrize("broker", targets, indirect=True)
 
 
@@ -63,9 +76,10 @@ def shared_rabbitmq(pytestconfig, tmp_path_factory):
 @pytest.fixture
 def broker(request):
     """Starts whatever is not running, so that one crash fails one test."""
-    if request.param == "rabbitmq":
+    arguments = QUORUM if request.param in ("mirrored", "rabbitmq-quorum") else None
+    if request.param.startswith("rabbitmq"):
         address = request.getfixturevalue("shared_rabbitmq")
-        return Broker(address, address, address)
+        return Broker(address, address, address, arguments)
 
     if request.param == "single":
         node = request.getfixturevalue("shared_node")
@@ -76,7 +90,6 @@ def broker(request):
     cluster = request.getfixturevalue("shared_cluster")
     if not all(node.is_running() for node in cluster):
         cluster.start()
-    arguments = {"x-queue-type": "quorum"} if request.param == "mirrored" else None
     return Broker(*(node.amqp for node in cluster), arguments)
 
 
@@ -133,3 +146,51 @@ def exchange(home, name):
     """A durable direct exchange without bindings."""
     home.exchange_declare(f"{name}-exchange", "direct", durable=True)
     return f"{name}-exchange"
+
+
+@pytest.fixture
+def declare_as(broker, clients, name):
+    """Declares durable queues with the given arguments, and deletes them after the test."""
+    channels = {}
+    queues = set()
+
+    def declare_as(type_arguments, suffix="queue", at=broker.home, **settings):
+        if at not in channels:
+            channels[at] = clients.channel(at)
+        queue = f"{name}-{suffix}"
+        arguments = (type_arguments or {}) | x_arguments(**settings)
+        channels[at].queue_declare(queue, durable=True, arguments=arguments)
+        queues.add(queue)
+        return queue
+
+    yield declare_as
+    channel = clients.channel(broker.home)
+    for queue in queues:
+        channel.queue_delete(queue)
+
+
+@pytest.fixture
+def declare(broker, declare_as):
+    """`declare("wait", message_ttl=5)` makes a queue and returns its name.
+
+    A test that takes this runs on both queue types, on Warren and on RabbitMQ.
+    """
+    return functools.partial(declare_as, broker.queue_arguments)
+
+
+@pytest.fixture
+def declare_quorum(declare_as):
+    """Like `declare`, for what only quorum queues do."""
+    return functools.partial(declare_as, QUORUM)
+
+
+@pytest.fixture
+def dead(broker, declare_as):
+    """A queue for dead letters, which in the cluster has another home than their source."""
+    return declare_as(broker.queue_arguments, "dead", at=broker.publisher)
+
+
+@pytest.fixture
+def to_dead(dead):
+    """The settings that send a queue's dead letters to `dead`."""
+    return dead_letters_to(dead)

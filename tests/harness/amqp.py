@@ -1,15 +1,36 @@
 """Steps and checks on pika channels."""
 
 import contextlib
+import time
 from typing import NamedTuple
 
 import pika
 import pytest
-from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker, UnroutableError
+from pika.exceptions import (
+    ChannelClosedByBroker,
+    ConnectionClosedByBroker,
+    NackError,
+    UnroutableError,
+)
 
 from harness.waiting import PATIENCE_S, wait_for_value, wait_until
 
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
+QUORUM = {"x-queue-type": "quorum"}
+
+
+def persistent(**properties):
+    return pika.BasicProperties(delivery_mode=2, **properties)
+
+
+def x_arguments(**settings):
+    """`message_ttl=5` becomes `{"x-message-ttl": 5}`."""
+    return {f"x-{key.replace('_', '-')}": value for key, value in settings.items()}
+
+
+def dead_letters_to(queue):
+    """The settings that send dead letters to `queue`, through the default exchange."""
+    return {"dead_letter_exchange": "", "dead_letter_routing_key": queue}
 
 
 def numbered(count, size=0):
@@ -32,6 +53,15 @@ def is_routed(publisher, exchange, routing_key="", headers=None):
     return True
 
 
+def is_accepted(publisher, queue, body, properties=PERSISTENT):
+    """Publishes on a confirming channel; false if the message is nacked."""
+    try:
+        publisher.basic_publish("", queue, body, properties)
+    except NackError:
+        return False
+    return True
+
+
 class Delivery(NamedTuple):
     method: object
     properties: pika.BasicProperties
@@ -44,6 +74,15 @@ class Delivery(NamedTuple):
     @property
     def redelivered(self):
         return self.method.redelivered
+
+    @property
+    def headers(self):
+        return self.properties.headers or {}
+
+    @property
+    def deaths(self):
+        """The queue, reason and count of each entry in `x-death`."""
+        return [(it["queue"], it["reason"], it["count"]) for it in self.headers.get("x-death", [])]
 
 
 def bodies_of(deliveries):
@@ -75,6 +114,22 @@ def consumer_count(channel, queue):
 
 def wait_for_message_count(channel, queue, count):
     wait_for_value(lambda: message_count(channel, queue), count, f"the length of {queue}")
+
+
+def drain(channel, queue, count):
+    """Waits until the queue holds `count` messages, and takes them."""
+    wait_for_message_count(channel, queue, count)
+    return get_all(channel, queue)
+
+
+def wait_and_get(channel, queue):
+    """Waits for a message, and leaves it unacked."""
+    return wait_until(lambda: get(channel, queue), f"a message in {queue}")
+
+
+def sleep_until(moment):
+    """Lets a deadline pass. `moment` is on the clock of `time.monotonic`."""
+    time.sleep(max(0, moment - time.monotonic()))
 
 
 def wait_for_consumer_count(channel, queue, count):

@@ -1,6 +1,7 @@
 """A client that sends exactly what it is told to, and shows each frame in the order it came."""
 
 import contextlib
+import io
 import socket
 import struct
 from typing import NamedTuple
@@ -19,6 +20,8 @@ CAPABILITIES = {
 }
 FRAME_MAX = 131072
 FILL_WINDOW = 500
+# From AMQP's type octet to the format of `struct`.
+FIXED_FIELD_FORMATS = dict(zip("tbBsuIilTfd", "?bBhHiIqQfd", strict=True)) | {"D": "BI", "V": ""}
 
 
 class Frame(NamedTuple):
@@ -27,9 +30,65 @@ class Frame(NamedTuple):
     payload: bytes
 
 
+class Field(NamedTuple):
+    """A header's value with its type octet, which pika's decoding drops."""
+
+    kind: str
+    value: object
+
+
+def _read_sized(stream, size_format):
+    (size,) = struct.unpack(size_format, stream.read(struct.calcsize(size_format)))
+    return stream.read(size)
+
+
+def _read_items(stream, read_item):
+    data = _read_sized(stream, ">I")
+    items, inner = [], io.BytesIO(data)
+    while inner.tell() < len(data):
+        items.append(read_item(inner))
+    return items
+
+
+def _read_table(stream):
+    pairs = _read_items(stream, lambda it: (_read_sized(it, ">B").decode(), _read_field(it)))
+    assert len(dict(pairs)) == len(pairs), f"a name is repeated in {pairs}"
+    return dict(pairs)
+
+
+def _read_field(stream):
+    kind = stream.read(1).decode()
+    if kind == "F":
+        return Field(kind, _read_table(stream))
+    if kind == "A":
+        return Field(kind, _read_items(stream, _read_field))
+    if kind in "Sx":
+        return Field(kind, _read_sized(stream, ">I"))
+    layout = struct.Struct(">" + FIXED_FIELD_FORMATS[kind])
+    values = layout.unpack(stream.read(layout.size))
+    return Field(kind, values[0] if len(values) == 1 else values)
+
+
 class Content(NamedTuple):
     properties: bytes
     body: bytes
+
+    def typed_headers(self):
+        """The headers as `Field`s by name, or None if the property is absent."""
+        stream = io.BytesIO(self.properties)
+        (flags,) = struct.unpack(">H", stream.read(2))
+        for flag in (
+            spec.BasicProperties.FLAG_CONTENT_TYPE,
+            spec.BasicProperties.FLAG_CONTENT_ENCODING,
+        ):
+            if flags & flag:
+                _read_sized(stream, ">B")
+        return _read_table(stream) if flags & spec.BasicProperties.FLAG_HEADERS else None
+
+    def decoded_properties(self):
+        properties = spec.BasicProperties()
+        properties.decode(self.properties)
+        return properties
 
 
 class RawClient:

@@ -1,0 +1,1 @@
+"""Plays seeded sequences of operations against RabbitMQ and Warren, and compares the answers."""

@@ -46,14 +46,19 @@ impl Agent {
                 return event;
             }
 
-            let mail = match self.session.deadline() {
-                Some(deadline) => timeout_at(deadline, self.mail.recv()).await.ok().flatten(),
-                None => self.mail.recv().await,
-            };
-            match mail.flatten() {
-                Some(notice) => self.session.handle_notice(notice),
-                None => self.session.recheck(),
-            }
+            self.take_mail().await;
+        }
+    }
+
+    /// Waits for mail or for the session's deadline. Nothing is lost if it is dropped meanwhile.
+    pub async fn take_mail(&mut self) {
+        let mail = match self.session.deadline() {
+            Some(deadline) => timeout_at(deadline, self.mail.recv()).await.ok().flatten(),
+            None => self.mail.recv().await,
+        };
+        match mail.flatten() {
+            Some(notice) => self.session.handle_notice(notice),
+            None => self.session.recheck(),
         }
     }
 

@@ -116,6 +116,7 @@ impl Broker {
             storage: storage.clone(),
             metrics: queue::Metrics::new(registry)?,
             is_stopping: false.into(),
+            is_open: false.into(),
         };
         let broker = Self(Arc::new(Shared {
             host,
@@ -127,7 +128,7 @@ impl Broker {
             access: Access::default(),
             alarms: Alarms::default(),
             consumer_timeout: config.consumer_timeout,
-            in_transactions: Budget::new(config.limits.memory_budget / 2),
+            in_transactions: Budget::new(super::session::TRANSACTIONS_SIZE_MAX),
             merging: Mutex::default(),
             forwarding: Forwarding::default(),
             in_transit: Budget::new(config.limits.memory_budget / 2),
@@ -145,6 +146,9 @@ impl Broker {
         broker.spawn(|broker| async move {
             let is_ready = broker.cluster.ready().await.is_ok();
             broker.is_ready.store(is_ready, Ordering::SeqCst);
+            if is_ready {
+                broker.homes.open();
+            }
         });
         if let Some(zone) = &config.zone {
             broker.cluster.set_fact(ZONE_FACT, zone);

@@ -9,9 +9,10 @@ use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::timeout;
 
+use super::mover::Source;
 use super::{Broker, QueueEntry};
 use crate::log::Log;
-use crate::queue::{Conditions, Queue, QueueContext, QueueId, QueueState, Setup};
+use crate::queue::{Conditions, Dock, Queue, QueueContext, QueueId, QueueState, Setup, Steward};
 
 /// How long a stopping node waits for the last acks to be committed, on queues that it still leads.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
@@ -22,6 +23,24 @@ pub struct Homes {
     mirrored: Mutex<BTreeSet<QueueId>>,
     /// Logs that recovery found, until the catalog says whose they are.
     recovered: Mutex<BTreeMap<QueueId, Log<QueueState>>>,
+}
+
+/// What one queue can ask of its node.
+struct Home {
+    broker: Broker,
+    id: QueueId,
+    source: Source,
+}
+
+impl Steward for Home {
+    fn note_deletion(&self) {
+        self.broker.remove_in_background(self.id);
+    }
+
+    fn start_mover(&self, dock: Dock) {
+        let source = self.source.clone();
+        self.broker.spawn(|broker| broker.run_mover(source, dock));
+    }
 }
 
 impl Homes {
@@ -42,22 +61,29 @@ impl Homes {
         self.queues.read().values().for_each(visit);
     }
 
-    /// Starts a queue that has no actor yet, and tells a mirrored one where its replicas are.
+    /// Starts a queue or gives it its new settings, and tells a mirrored one where its replicas are.
     pub fn start(&self, broker: &Broker, entry: &QueueEntry) {
         let id = entry.id;
-        if self.get(id).is_none() {
+        if let Some(queue) = self.get(id) {
+            queue.configure(entry.settings.clone());
+        } else {
             let (log, arbiter) = self.open_log(broker, entry);
-            let on_self_deletion =
-                (entry.record.is_auto_delete || entry.is_mirrored()).then(|| {
-                    let broker = broker.clone();
-                    Box::new(move || broker.remove_in_background(id)) as _
-                });
+            let steward = Arc::new(Home {
+                broker: broker.clone(),
+                id,
+                source: Source {
+                    vhost: entry.record.vhost,
+                    name: entry.record.name.clone(),
+                },
+            });
+            let (settings, steward) = (entry.settings.clone(), Some(steward as _));
             self.spawn(
                 arbiter,
                 Setup {
                     id,
                     log,
-                    on_self_deletion,
+                    settings,
+                    steward,
                 },
             );
         }
@@ -100,14 +126,7 @@ impl Homes {
             }
 
             let arbiter = self.context.host.spawner.next_arbiter();
-            self.spawn(
-                arbiter,
-                Setup {
-                    id,
-                    log,
-                    on_self_deletion: None,
-                },
-            );
+            self.spawn_unclaimed(arbiter, id, log);
         }
     }
 
@@ -115,14 +134,7 @@ impl Homes {
     pub fn erase(&self, broker: &Broker, id: QueueId) {
         let recovered = self.recovered.lock().remove(&id);
         if let Some(log) = recovered {
-            self.spawn(
-                0,
-                Setup {
-                    id,
-                    log,
-                    on_self_deletion: None,
-                },
-            );
+            self.spawn_unclaimed(0, id, log);
         }
 
         let Some(queue) = self.queues.write().remove(&id) else {
@@ -140,6 +152,12 @@ impl Homes {
         });
     }
 
+    /// Lets the queues act on their settings, which the node now knows to be current.
+    pub fn open(&self) {
+        self.context.is_open.store(true, Ordering::SeqCst);
+        self.for_each(Queue::wake);
+    }
+
     pub fn prepare_to_stop(&self) {
         self.context.is_stopping.store(true, Ordering::SeqCst);
     }
@@ -152,6 +170,19 @@ impl Homes {
 
         let stopping: Vec<_> = self.queues.read().values().map(Queue::stop).collect();
         join_all(stopping).await;
+    }
+
+    fn spawn_unclaimed(&self, arbiter: usize, id: QueueId, log: Log<QueueState>) {
+        let (settings, steward) = (Arc::default(), None);
+        self.spawn(
+            arbiter,
+            Setup {
+                id,
+                log,
+                settings,
+                steward,
+            },
+        );
     }
 
     fn spawn(&self, arbiter: usize, setup: Setup) {

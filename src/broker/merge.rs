@@ -1,5 +1,5 @@
 //! Ends a name clash. The losing queue hands over its bindings, sends its channels away, moves
-//! its messages to the winner, and goes. A message leaves it only once the winner has confirmed.
+//! its messages to the winner through its mover, and goes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,17 +8,15 @@ use tokio::time::sleep;
 
 use super::agent::Agent;
 use super::catalog::{BindingRecord, Destination};
-use super::session::{Content, Event, Reply, Subscription, Verdict};
 use super::topology::Operation;
-use super::{Broker, Client, Conditions, QueueEntry, Socket};
-use crate::message::Properties;
+use super::{Broker, Client, Conditions, QueueEntry, Reply};
 use crate::queue::{Call, QueueId};
 
 /// The pause before another try, as while the winner's node is down.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// How many messages are on their way at a time, and so can be repeated by a crash.
-const WINDOW: u64 = 256;
+/// How often the loser is asked whether its messages have all gone.
+const PROGRESS_POLL: Duration = Duration::from_millis(20);
 
 impl Broker {
     pub(super) fn merge_in_background(&self, loser: QueueId) {
@@ -59,14 +57,22 @@ impl Broker {
         tracing::warn!(queue = ?loser.record.name, ?vhost, "merging two queues of one name");
         self.hand_over_bindings(loser, winner).await?;
 
-        let mut agent = Agent::new(&Client::new(self, loser.record.vhost, vhost));
+        let mut agent = Agent::new(&Client::of_broker(self, loser.record.vhost)?);
         self.homes.get(loser.id)?.seal(Some(agent.session.id()));
-        let Ok(Reply::Counts(counts)) = agent.call(loser, Call::Count).await else {
-            return None;
-        };
-        move_messages(&mut agent, loser, winner, counts.ready).await?;
+        loop {
+            let Ok(Reply::Counts(counts)) = agent.call(loser, Call::Evacuate).await else {
+                return None;
+            };
+            if counts.dead == 0 {
+                break;
+            }
 
-        agent.session.flush(Socket::KeepsUp);
+            sleep(PROGRESS_POLL).await;
+            let catalog = self.catalog.read();
+            let named = catalog.queues_named(loser.record.vhost, &loser.record.name);
+            named.first().filter(|first| first.id == winner.id)?;
+        }
+
         if loser.is_mirrored() {
             // It can't be sealed, so it goes only if nothing has come since.
             let conditions = Conditions {
@@ -75,6 +81,8 @@ impl Broker {
             };
             agent.call(loser, Call::Delete(conditions)).await.ok()?;
         }
+        // The winner may have gone just now, and the messages come back.
+        self.catalog.read().queue(winner.id)?;
         self.delete_here(loser.id, Conditions::default())
             .await
             .ok()
@@ -102,46 +110,4 @@ impl Broker {
             .ok()
             .map(drop)
     }
-}
-
-async fn move_messages(
-    agent: &mut Agent,
-    from: &Arc<QueueEntry>,
-    to: &Arc<QueueEntry>,
-    count: u64,
-) -> Option<()> {
-    let subscription = Subscription {
-        prefetch: WINDOW,
-        is_auto_settled: false,
-        is_exclusive: false,
-    };
-    agent.session.enable_confirms();
-    agent.session.subscribe(from, subscription);
-
-    // Each delivery is published once, so a confirm's number is also its delivery's tag.
-    let mut moved = 0;
-    while moved < count {
-        match agent.next_event().await {
-            Event::Delivered(_, mut deliveries) => {
-                while deliveries.batch.count() > 0 {
-                    let one = deliveries.batch.split_to(1, usize::MAX);
-                    let properties = Properties::parse(one.messages().next()?.properties);
-                    let is_persistent = properties.is_ok_and(|found| found.is_persistent());
-
-                    agent.session.route_to(to);
-                    agent.session.publish(Content::Packed(one), is_persistent);
-                }
-            }
-            Event::Confirmed(confirm) if confirm.is_stored => {
-                let tag = super::DeliveryTag(confirm.number);
-                moved += agent
-                    .session
-                    .settle(tag, confirm.is_multiple, Verdict::Remove)
-                    .ok()?;
-            }
-            Event::Replied(Ok(_)) => {}
-            Event::Confirmed(_) | Event::Cancelled(_) | Event::Replied(Err(_)) => return None,
-        }
-    }
-    Some(())
 }

@@ -13,7 +13,9 @@ mod homes;
 mod merge;
 mod metrics;
 mod mirroring;
+mod mover;
 pub mod operations;
+mod replies;
 mod requests;
 mod session;
 mod topology;
@@ -42,7 +44,8 @@ use self::homes::Homes;
 use self::metrics::Metrics;
 use self::operations::Upkeep;
 pub use self::session::{
-    Confirm, Content, Deliveries, DeliveryTag, Event, Reply, Session, Socket, Subscription, Verdict,
+    Admission, Confirm, Content, Deliveries, DeliveryTag, Event, Reply, Session, Socket,
+    Subscription, Verdict,
 };
 pub use self::topology::{BindingEnds, ExchangeDeclaration, QueueDeclaration, Target};
 use crate::queue::{ChannelId, QueueId};

@@ -64,13 +64,25 @@ pub struct Mirror {
 
 impl Mirror {
     /// Carries on with the log's replica, or starts one. Must run on the owner's thread.
+    ///
+    /// A local log becomes the only member of a new group, with all that it holds.
     pub fn start<M: StateMachine>(log: &mut Log<M>, mirroring: Mirroring) -> io::Result<Self> {
-        log.proposals = Some(Proposals::default());
+        let was_local = !log.is_mirrored();
+        forget_proposals(log);
 
         let (replica, is_whole) = match log.dormant.take() {
             Some(replica) => {
                 let is_whole = !replica.is_suspect();
                 (*replica, is_whole)
+            }
+            None if was_local => {
+                let mut first = Replica::new(ReplicaId::first(mirroring.node), 0);
+                first.secede(0, &mut Vec::new());
+                append(log, first.first_record(Kept::Everything), Urgency::Now);
+                log.store().keep_all();
+
+                // A journal that lost this record may have lost the group's history with it.
+                (first, !mirroring.may_have_lost_it)
             }
             None => {
                 let id = ReplicaId::first(mirroring.node);
@@ -193,7 +205,7 @@ impl Mirror {
         self.send_proposals(log, context);
 
         loop {
-            self.group.set_progress(log.store().tail());
+            self.group.set_progress(transfer::progress(log.store()));
             self.sign_receipts(log, storage, context);
             self.answer_reads(log);
 
@@ -299,10 +311,11 @@ impl Mirror {
 
     fn answer_reads<M: StateMachine>(&mut self, log: &mut Log<M>) {
         for read in std::mem::take(&mut self.reads) {
-            match transfer::read(log.store(), read.from) {
-                Some((piece, end)) => {
-                    let rest = (end >= log.store().tail()).then(|| log.machine.export());
-                    self.group.answer(read, piece, end, rest);
+            match transfer::read(log.store(), &read.from) {
+                Some(piece) => {
+                    let rest = piece.is_last.then(|| log.machine.export());
+                    let end = transfer::progress(log.store()).collect();
+                    self.group.answer(read, piece.frame, end, rest);
                 }
                 None if read.is_abandoned() => {}
                 None => self.reads.push(read),

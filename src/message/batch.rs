@@ -2,12 +2,14 @@
 //! segments and peer links all carry unchanged.
 //!
 //! ```text
-//! 0      4            8                16       18         19       20
-//! | size | properties | received_at_ms | key    | exchange | format | exchange, key, properties, body
+//! 0      4            8                16       18         19      20
+//! | size | properties | received_at_ms | key    | exchange | flags | expires_at_ms, if flagged
 //!          length                        length   length
+//!
+//! then the exchange, the key, the properties and the body
 //! ```
 //!
-//! Integers are little-endian, and `size` counts the whole record.
+//! Integers are little-endian, and `size` counts the whole record. The low four flags are the format.
 
 use std::ops::Range;
 
@@ -15,18 +17,30 @@ use bytes::Bytes;
 
 const HEADER_SIZE: usize = 20;
 
+const FORMAT: u8 = 0x0f;
+const EXPIRES: u8 = 0x10;
+const HAS_DIED: u8 = 0x20;
+const HAS_COPIES: u8 = 0x40;
+
 /// The protocol whose encoding a message's properties keep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
+    #[default]
     Amqp091 = 0,
 }
 
 /// One message, borrowed from a batch or from a socket's buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Message<'a> {
     pub format: Format,
     /// Unix time at the node that took it from the publisher.
     pub received_at_ms: u64,
+    /// Unix time at which it expires, which the queue that holds it has set.
+    pub expires_at_ms: Option<u64>,
+    /// Its `x-death` header is the broker's own.
+    pub has_died: bool,
+    /// The keys in its `CC` and `BCC` headers route it too.
+    pub has_copies: bool,
     /// At most 255 bytes.
     pub exchange: &'a [u8],
     /// At most 65,535 bytes.
@@ -40,6 +54,7 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn size(&self) -> usize {
         HEADER_SIZE
+            + self.expires_at_ms.map_or(0, |at| size_of_val(&at))
             + self.exchange.len()
             + self.routing_key.len()
             + self.properties.len()
@@ -54,9 +69,15 @@ impl<'a> Message<'a> {
         header[8..16].copy_from_slice(&self.received_at_ms.to_le_bytes());
         header[16..18].copy_from_slice(&(self.routing_key.len() as u16).to_le_bytes());
         header[18] = self.exchange.len() as u8;
-        header[19] = self.format as u8;
+        header[19] = self.format as u8
+            | (EXPIRES * u8::from(self.expires_at_ms.is_some()))
+            | (HAS_DIED * u8::from(self.has_died))
+            | (HAS_COPIES * u8::from(self.has_copies));
 
         out.extend_from_slice(&header);
+        if let Some(at) = self.expires_at_ms {
+            out.extend_from_slice(&at.to_le_bytes());
+        }
         out.extend_from_slice(self.exchange);
         out.extend_from_slice(self.routing_key);
         out.extend_from_slice(self.properties);
@@ -69,6 +90,14 @@ impl<'a> Message<'a> {
         let (record, after) = bytes.split_at_checked(record_size(bytes)?)?;
         let (header, rest) = record.split_first_chunk::<HEADER_SIZE>()?;
 
+        let flags = header[19];
+        let (expires_at_ms, rest) = match flags & EXPIRES {
+            0 => (None, rest),
+            _ => rest
+                .split_first_chunk()
+                .map(|(at, rest)| (Some(u64::from_le_bytes(*at)), rest))?,
+        };
+
         let properties_size = u32::from_le_bytes(*header[4..].first_chunk()?);
         let key_size = u16::from_le_bytes([header[16], header[17]]);
         let (exchange, rest) = rest.split_at_checked(header[18].into())?;
@@ -76,8 +105,11 @@ impl<'a> Message<'a> {
         let (properties, body) = rest.split_at_checked(properties_size as usize)?;
 
         let message = Self {
-            format: (header[19] == Format::Amqp091 as u8).then_some(Format::Amqp091)?,
+            format: (flags & FORMAT == Format::Amqp091 as u8).then_some(Format::Amqp091)?,
             received_at_ms: u64::from_le_bytes(*header[8..].first_chunk()?),
+            expires_at_ms,
+            has_died: flags & HAS_DIED != 0,
+            has_copies: flags & HAS_COPIES != 0,
             exchange,
             routing_key,
             properties,
@@ -184,6 +216,10 @@ impl BatchBuilder {
         self.count == 0
     }
 
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -275,7 +311,24 @@ mod tests {
             routing_key: b"eu.paid",
             properties: &[0, 0],
             body,
+            ..Message::default()
         }
+    }
+
+    #[test]
+    fn deadline_and_flags_come_back() {
+        let flagged = Message {
+            expires_at_ms: Some(1 << 40),
+            has_died: true,
+            has_copies: true,
+            ..message(b"one")
+        };
+        let mut builder = BatchBuilder::default();
+        builder.push(&flagged, || 0);
+        builder.push(&message(b"two"), || 0);
+
+        let batch = Batch::parse(builder.finish().bytes().clone()).unwrap();
+        assert!(batch.messages().eq([flagged, message(b"two")]));
     }
 
     #[test]

@@ -1,11 +1,15 @@
 //! The one message type, and the header values that it carries.
 
 mod batch;
+mod death;
+mod headers;
 mod properties;
 mod value;
 pub(crate) mod wire;
 
 pub use batch::{Batch, BatchBuilder, Format, MalformedBatch, Message, PartialMessage};
-pub use properties::Properties;
+pub use death::{DeadLetter, Obituary, Reason};
+pub use headers::{BLIND_COPIES, COPIES};
+pub use properties::{InvalidExpiration, Properties};
 pub use value::{Table, Value};
 pub use wire::DecodeError;

@@ -14,6 +14,12 @@ const UNKNOWN_FLAGS: u16 = 0b11;
 
 const DELIVERY_MODE_PERSISTENT: u8 = 2;
 
+/// Ten years, as in RabbitMQ.
+const TTL_MAX_MS: u64 = 315_360_000_000;
+
+/// What the other properties usually take.
+const ROOM_BESIDE_HEADERS: usize = 128;
+
 /// Lists each property once, with its flag bit and how it is read and written.
 macro_rules! properties {
     ($($(#[$doc:meta])* $bit:literal $name:ident: $type:ty = $read:path, $write:path;)*) => {
@@ -87,6 +93,59 @@ impl Properties<'_> {
             .and_then(|contents| Table::decode(contents).ok())
             .unwrap_or_default()
     }
+
+    /// The encoded properties, with these headers in place of its own.
+    pub fn with_headers(&self, headers: &Table) -> Vec<u8> {
+        let contents = headers.to_vec();
+        let mut encoded = Vec::with_capacity(contents.len() + ROOM_BESIDE_HEADERS);
+
+        Properties {
+            headers: Some(&contents),
+            ..*self
+        }
+        .encode(&mut encoded);
+        encoded
+    }
+
+    /// Reads `expiration`, a number of milliseconds.
+    pub fn ttl_ms(&self) -> Result<Option<u64>, InvalidExpiration> {
+        let Some(text) = self.expiration else {
+            return Ok(None);
+        };
+
+        let sign_size = usize::from(matches!(text.first(), Some(b'+' | b'-')));
+        let digits = text[sign_size..].iter().take_while(|c| c.is_ascii_digit());
+        let (number, rest) = text.split_at(sign_size + digits.clone().count());
+        let ttl_ms = digits.fold(0, |sum: u64, digit| {
+            sum.saturating_mul(10).saturating_add((digit - b'0').into())
+        });
+
+        let show = |text| String::from_utf8_lossy(text).into_owned();
+        if number.len() == sign_size {
+            Err(InvalidExpiration::NoInteger)
+        } else if !rest.is_empty() {
+            Err(InvalidExpiration::Leftover(show(rest)))
+        } else if number[0] == b'-' && ttl_ms > 0 {
+            Err(InvalidExpiration::Negative(show(number)))
+        } else if ttl_ms > TTL_MAX_MS {
+            Err(InvalidExpiration::TooLarge(show(number)))
+        } else {
+            Ok(Some(ttl_ms))
+        }
+    }
+}
+
+/// The texts are RabbitMQ's.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidExpiration {
+    #[error("no_integer")]
+    NoInteger,
+    #[error("{{leftover_string,\"{0}\"}}")]
+    Leftover(String),
+    #[error("{{value_negative,{0}}}")]
+    Negative(String),
+    #[error("{{value_too_large,{0}}}")]
+    TooLarge(String),
 }
 
 fn read_table<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], DecodeError> {
@@ -108,6 +167,33 @@ mod tests {
     fn only_delivery_mode_two_is_persistent() {
         assert!(Properties::parse(&[0x10, 0, 2]).unwrap().is_persistent());
         assert!(!Properties::parse(&[0x10, 0, 1]).unwrap().is_persistent());
+    }
+
+    #[test]
+    fn expiration_is_a_whole_number_of_up_to_ten_years() {
+        let read = |text: &str| {
+            let properties = Properties {
+                expiration: Some(text.as_bytes()),
+                ..Properties::default()
+            };
+            properties.ttl_ms().map_err(|error| error.to_string())
+        };
+
+        for (text, ttl_ms) in [("+5", 5), ("-0", 0), ("315360000000", TTL_MAX_MS)] {
+            assert_eq!(read(text), Ok(Some(ttl_ms)));
+        }
+        for (text, error) in [
+            ("", "no_integer"),
+            ("-", "no_integer"),
+            ("1.5", "{leftover_string,\".5\"}"),
+            ("-1", "{value_negative,-1}"),
+            (
+                "99999999999999999999",
+                "{value_too_large,99999999999999999999}",
+            ),
+        ] {
+            assert_eq!(read(text), Err(error.into()));
+        }
     }
 
     #[test]

@@ -79,6 +79,13 @@ impl Value {
         }
     }
 
+    pub fn as_array(&self) -> Option<&[Value]> {
+        match self {
+            Self::Array(items) => Some(items),
+            _ => None,
+        }
+    }
+
     fn decode(reader: &mut Reader, depth: usize) -> Result<Self, DecodeError> {
         Ok(match Token::read(reader)? {
             Token::Scalar(value) => value,
@@ -273,6 +280,22 @@ impl Table {
             Some((_, current)) => *current = value.into(),
             None => self.0.push((name.to_vec(), value.into())),
         }
+    }
+
+    /// Removes every value of this name, and returns the first.
+    pub fn remove(&mut self, name: impl AsRef<[u8]>) -> Option<Value> {
+        let removed = self.0.extract_if(.., |(key, _)| key == name.as_ref());
+        removed.reduce(|first, _| first).map(|(_, value)| value)
+    }
+
+    /// The names in a table's contents, without allocating.
+    pub fn names(contents: &[u8]) -> impl Iterator<Item = &[u8]> {
+        let mut reader = Reader::new(contents);
+
+        std::iter::from_fn(move || {
+            let name = reader.short_string().ok()?;
+            Token::read(&mut reader).ok().map(|_| name)
+        })
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u8], &Value)> {

@@ -6,36 +6,37 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{self, Poll};
 
 use actix::{Actor, ActorFuture, AsyncContext, Context, Handler};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use tokio::sync::oneshot;
 use warren_cluster::Lane;
 
-use super::handle::{Mail, Setup};
+use super::QueueContext;
+use super::handle::{Mail, Profile, Setup};
 use super::request::{ChannelId, Counts, News};
 use super::running::Running;
-use super::server::Server;
+use super::server::{Conditions, Refusal, Server};
 use super::state::QueueState;
-use super::{QueueContext, QueueId};
 use crate::log::{Log, Mirroring};
 
 pub struct QueueActor {
-    id: QueueId,
+    profile: Profile,
     is_durable: bool,
-    context: Arc<QueueContext>,
-    is_auto_delete: bool,
-    on_self_deletion: Option<Box<dyn FnOnce() + Send>>,
     mirroring: Option<Mirroring>,
     phase: Phase,
     mail: VecDeque<Mail>,
+    /// They wait for the dead letters that are on their way.
+    deletions: Vec<Deletion>,
     sealed_for: Option<ChannelId>,
     /// A mirrored queue that a channel has deleted. Its replica stays until the catalog agrees.
     is_condemned: bool,
     reported: Counts,
 }
+
+type Deletion = (Conditions, oneshot::Sender<Result<u64, Refusal>>);
 
 enum Phase {
     Running(Box<Running>),
@@ -93,13 +94,18 @@ impl ActorFuture<QueueActor> for Pump {
 
 impl QueueActor {
     pub fn new(context: Arc<QueueContext>, setup: Setup) -> Self {
-        Self {
+        let profile = Profile {
             id: setup.id,
-            is_durable: setup.log.is_durable(),
-            is_auto_delete: setup.on_self_deletion.is_some() && !setup.log.is_mirrored(),
-            phase: Phase::Running(Running::new(&context, setup.id, setup.log).into()),
             context,
-            on_self_deletion: setup.on_self_deletion,
+            settings: setup.settings,
+            steward: setup.steward,
+        };
+
+        Self {
+            is_durable: setup.log.is_durable(),
+            phase: Phase::Running(Running::new(&profile, setup.log).into()),
+            profile,
+            deletions: Vec::new(),
             mirroring: None,
             mail: VecDeque::new(),
             sealed_for: None,
@@ -113,7 +119,7 @@ impl QueueActor {
             let Poll::Ready(log) = recovery.poll_unpin(task) else {
                 return Ok(());
             };
-            self.phase = Phase::Running(Running::new(&self.context, self.id, log?).into());
+            self.phase = Phase::Running(Running::new(&self.profile, log?).into());
             if let Some(mirroring) = self.mirroring.clone() {
                 self.mail.push_front(Mail::Mirror(mirroring));
             }
@@ -127,9 +133,18 @@ impl QueueActor {
             running.poll(task)?;
             self.delete_if_due();
         }
+        if let Phase::Running(running) = &mut self.phase
+            && !self.deletions.is_empty()
+            && running.poll_time(task)
+        {
+            task.waker().wake_by_ref();
+        }
 
         let counts = self.server().map(Server::counts).unwrap_or_default();
-        self.context.metrics.report(&mut self.reported, counts);
+        self.profile
+            .context
+            .metrics
+            .report(&mut self.reported, counts);
         Ok(())
     }
 
@@ -160,28 +175,24 @@ impl QueueActor {
                 running.handle_request(request, inbox);
             }
             (Mail::Group(link, message), _, Some(mirror)) => mirror.group.receive(link, *message),
+            (Mail::Configure(settings), ..) => {
+                self.profile.settings = settings.clone();
+                running.configure(settings);
+            }
             (Mail::LinksChanged, _, Some(mirror)) => mirror.group.handle_link_change(),
             (Mail::NodeDown(node), Some(server), _) => {
                 server.handle_node_down(log, node, tokio::time::Instant::now())
             }
             (Mail::Mirror(mirroring), ..) => {
-                (self.mirroring, self.is_auto_delete) = (Some(mirroring.clone()), false);
+                self.mirroring = Some(mirroring.clone());
                 running.place(mirroring, task)?;
             }
             (Mail::HandOver(to, answer), ..) => drop(answer.send(running.hand_over(to, task)?)),
             (Mail::Flush(done), ..) => running.flush(done),
             (Mail::Report(answer), ..) => drop(answer.send(running.report())),
-            (Mail::Delete(conditions, done), server, _) => {
-                let check =
-                    |server: &Server| server.check(conditions).map(|()| server.counts().ready);
-                let outcome = server.as_ref().map_or(Ok(0), check);
-                if outcome.is_ok() {
-                    self.delete();
-                }
-                let _ = done.send(outcome);
-            }
+            (Mail::Delete(conditions, done), ..) => self.deletions.push((conditions, done)),
             (Mail::Seal(channel), Some(server), None) => {
-                server.dismiss_all(|| News::Down);
+                server.seal(channel.is_some());
                 self.sealed_for = channel;
             }
             (Mail::Stop(done), server, mirror) => {
@@ -222,26 +233,42 @@ impl QueueActor {
     }
 
     fn delete_if_due(&mut self) {
-        let Some(server) = self.server() else {
-            return;
+        let Phase::Running(running) = &mut self.phase else {
+            return self.deletions.clear();
         };
+        let Running { log, server, .. } = &mut **running;
+        let is_mirrored = log.is_mirrored();
 
-        if server.is_condemned() && !self.is_condemned {
-            server.tell_all(|| News::Deleted);
-            self.is_condemned = true;
-        } else if self.is_auto_delete
-            && self.sealed_for.is_none()
-            && server.is_abandoned()
-            && !self.context.is_stopping.load(Ordering::SeqCst)
+        if let Some(server) = server {
+            server.delete_if_spent(log);
+
+            if server.is_condemned() && !std::mem::replace(&mut self.is_condemned, true) {
+                match is_mirrored {
+                    true => server.tell_all(|| News::Deleted),
+                    false => self.delete(),
+                }
+                self.profile
+                    .steward
+                    .iter()
+                    .for_each(|it| it.note_deletion());
+                return;
+            }
+        }
+
+        // A replica is told to go only once its queue is gone.
+        if self.deletions.is_empty()
+            || !(is_mirrored || server.as_mut().is_none_or(Server::is_ready_to_go))
         {
-            self.delete();
-        } else {
             return;
         }
-        self.on_self_deletion
-            .take()
-            .into_iter()
-            .for_each(|tell| tell());
+        for (conditions, done) in std::mem::take(&mut self.deletions) {
+            let check = |server: &Server| server.check(conditions).map(|()| server.counts().ready);
+            let outcome = self.server().map_or(Ok(0), check);
+            if outcome.is_ok() {
+                self.delete();
+            }
+            let _ = done.send(outcome);
+        }
     }
 
     fn delete(&mut self) {
@@ -253,7 +280,7 @@ impl QueueActor {
 
     /// For what trying again would not cure.
     fn fail(&mut self, error: &io::Error) {
-        tracing::error!(queue = %self.id, %error, "queue is down on this node until a restart");
+        tracing::error!(queue = %self.profile.id, %error, "queue is down on this node until a restart");
 
         if let Phase::Running(mut running) = std::mem::replace(&mut self.phase, Phase::Stopped) {
             running.tell_all(|| News::Down);
@@ -262,9 +289,13 @@ impl QueueActor {
 
     /// Drops whatever state the panic left, and reads the queue back from its log.
     fn start_recovery(&mut self) {
-        tracing::error!(queue = %self.id, "queue failed, and recovers from its log");
+        tracing::error!(queue = %self.profile.id, "queue failed, and recovers from its log");
 
-        let (storage, id, is_durable) = (self.context.storage.clone(), self.id, self.is_durable);
+        let (storage, id, is_durable) = (
+            self.profile.context.storage.clone(),
+            self.profile.id,
+            self.is_durable,
+        );
         let recovery = async move {
             Ok(match is_durable {
                 true => Log::recovered(storage.recover(id.log()).await?),

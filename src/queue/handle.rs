@@ -12,11 +12,12 @@ use warren_cluster::host::Host;
 use warren_cluster::{Link, NodeId};
 
 use super::actor::QueueActor;
+use super::moving::Dock;
 use super::request::{ChannelId, Inbox, Request};
 use super::running::Report;
 use super::server::{Conditions, Refusal};
 use super::state::QueueState;
-use super::{Metrics, QueueId};
+use super::{Metrics, QueueId, Settings};
 use crate::log::{Log, Mirroring};
 use crate::storage::Storage;
 
@@ -27,14 +28,33 @@ pub struct QueueContext {
     pub metrics: Metrics,
     /// Consumers that the node itself sends away must not make a queue delete itself.
     pub is_stopping: AtomicBool,
+    /// The node has caught up with its cluster, so its queues know their policies.
+    pub is_open: AtomicBool,
+}
+
+/// What a queue needs done by the node that it lives on.
+pub trait Steward: Send + Sync {
+    /// The queue has deleted itself, or a channel has deleted it. Its record should go.
+    fn note_deletion(&self);
+
+    fn start_mover(&self, dock: Dock);
+}
+
+/// Which queue it is, how it behaves and what it can call on.
+#[derive(Clone)]
+pub struct Profile {
+    pub id: QueueId,
+    pub context: Arc<QueueContext>,
+    pub settings: Arc<Settings>,
+    pub steward: Option<Arc<dyn Steward>>,
 }
 
 pub struct Setup {
     pub id: QueueId,
     pub log: Log<QueueState>,
-    /// Called once the queue has deleted itself, so that its record can go. A local queue that has
-    /// this does so when its last consumer goes. A mirrored one does so when a channel asks.
-    pub on_self_deletion: Option<Box<dyn FnOnce() + Send>>,
+    pub settings: Arc<Settings>,
+    /// A queue without one discards no message, and never deletes itself.
+    pub steward: Option<Arc<dyn Steward>>,
 }
 
 /// The actor ends once it is deleted and no handle is left.
@@ -44,6 +64,8 @@ pub struct Queue(Addr<QueueActor>);
 pub enum Mail {
     Request(Request, Arc<dyn Inbox>),
     Group(Link, Box<Message>),
+    Configure(Arc<Settings>),
+    Wake,
     LinksChanged,
     NodeDown(NodeId),
     Mirror(Mirroring),
@@ -83,6 +105,15 @@ impl Queue {
         self.0.do_send(Mail::Group(link.clone(), message.into()));
     }
 
+    pub fn configure(&self, settings: Arc<Settings>) {
+        self.0.do_send(Mail::Configure(settings));
+    }
+
+    /// Has it look again at its node's state.
+    pub fn wake(&self) {
+        self.0.do_send(Mail::Wake);
+    }
+
     pub fn links_have_changed(&self) {
         self.0.do_send(Mail::LinksChanged);
     }
@@ -91,7 +122,7 @@ impl Queue {
         self.0.do_send(Mail::NodeDown(node));
     }
 
-    /// Starts its replica, or tells it of a new placement.
+    /// Starts its replica, or tells it of a new placement. A local queue becomes a mirrored one.
     pub fn mirror(&self, mirroring: Mirroring) {
         self.0.do_send(Mail::Mirror(mirroring));
     }

@@ -1,13 +1,17 @@
 //! What the queues on a node report to Prometheus, summed.
 
-use prometheus::{IntCounter, IntGauge, Registry};
+use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 
 use super::request::Counts;
+use crate::message::Reason;
 use crate::storage::register;
 
 #[derive(Clone)]
 pub struct Metrics {
     pub(super) elections: IntCounter,
+    /// By reason.
+    pub(super) dead: [IntCounter; Reason::ALL.len()],
+    dead_waiting: IntGauge,
     ready: IntGauge,
     unsettled: IntGauge,
     consumers: IntGauge,
@@ -17,7 +21,18 @@ impl Metrics {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
         let gauge = |name: &str, help: &str| register(registry, IntGauge::new(name, help));
 
+        let dead = Opts::new(
+            "warren_messages_dead_total",
+            "Messages that this node's queues have dead-lettered or dropped.",
+        );
+        let dead = register(registry, IntCounterVec::new(dead, &["reason"]))?;
+
         Ok(Self {
+            dead: Reason::ALL.map(|reason| dead.with_label_values(&[reason.name()])),
+            dead_waiting: gauge(
+                "warren_dead_letters_waiting",
+                "Dead letters that this node's queues keep until their destinations take them.",
+            )?,
             elections: register(
                 registry,
                 IntCounter::new(
@@ -45,6 +60,7 @@ impl Metrics {
             (&self.ready, before.ready, now.ready),
             (&self.unsettled, before.unsettled, now.unsettled),
             (&self.consumers, before.consumers, now.consumers),
+            (&self.dead_waiting, before.dead, now.dead),
         ] {
             if before != now {
                 gauge.add(now as i64 - before as i64);

@@ -1,10 +1,14 @@
 //! A queue: the state that its log makes durable, the deliveries made from it, and its actor.
 
 mod actor;
+mod arrivals;
+mod deadlines;
 mod dispatch;
+mod expiry;
 mod handle;
 mod mark;
 mod metrics;
+mod moving;
 mod request;
 mod running;
 mod server;
@@ -17,11 +21,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::handle::{Queue, QueueContext, Setup};
+pub use self::handle::{Queue, QueueContext, Setup, Steward};
 pub use self::metrics::Metrics;
+pub use self::moving::{Dock, Receipt, Shipment};
 pub use self::request::{
-    Action, Answer, Call, ChannelId, ConsumerId, Counts, Credit, Delivery, Epoch, Grant, Inbox,
-    Incarnation, News, Notice, Request, Sequence, Settlement,
+    Action, Answer, Call, ChannelId, ConsumerId, Counts, Credit, Delivery, Epoch, Grant, GrantKind,
+    Inbox, Incarnation, MoveId, News, Notice, Request, Sequence, Settlement, Traits,
 };
 pub use self::running::Report;
 pub use self::server::{Conditions, PUBLISHER_MEMORY, REATTACH_TIME, Refusal};

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use warren_cluster::{Boot, NodeId};
 
 use super::{Conditions, QueueId, Refusal};
-use crate::message::Batch;
+use crate::message::{Batch, Properties};
 use crate::storage::Position;
 
 /// A client's channel, named so that no other in the cluster ever has the same name.
@@ -32,6 +32,45 @@ pub struct ConsumerId(pub u64);
 /// A message's number among those that one channel sends to one queue.
 pub type Sequence = u64;
 
+pub type MoveId = u64;
+
+pub type ConsumerKey = (ChannelId, ConsumerId);
+
+/// What a queue would otherwise have to look into each message for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traits {
+    pub is_persistent: bool,
+    /// False if none of the messages has one.
+    pub has_priority: bool,
+    /// False if none of the messages has a TTL or a deadline of its own.
+    pub has_expiration: bool,
+    /// The queue takes them even if it is full.
+    pub is_unlimited: bool,
+}
+
+impl Traits {
+    pub fn of(properties: &Properties<'_>) -> Self {
+        Self {
+            is_persistent: properties.is_persistent(),
+            has_priority: properties.priority.is_some_and(|priority| priority > 0),
+            has_expiration: properties.expiration.is_some(),
+            is_unlimited: false,
+        }
+    }
+
+    /// Makes these hold for more messages too. False if those can't share a request with them.
+    #[inline]
+    pub fn absorb(&mut self, other: Self) -> bool {
+        let is_alike =
+            self.is_persistent == other.is_persistent && self.is_unlimited == other.is_unlimited;
+        if is_alike {
+            self.has_priority |= other.has_priority;
+            self.has_expiration |= other.has_expiration;
+        }
+        is_alike
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
     pub queue: QueueId,
@@ -50,7 +89,9 @@ pub enum Action {
     Publish {
         first: Sequence,
         awaited: Sequence,
-        is_persistent: bool,
+        traits: Traits,
+        /// For messages that another queue moves here: an id for each, which it has on every try.
+        moves: Vec<Range<MoveId>>,
     },
     Settle(Settlement),
     /// Opens a new epoch: names the deliveries still held, and the consumers to carry on.
@@ -74,6 +115,7 @@ pub enum Call {
         is_exclusive: bool,
         /// Shares its channel's credit, so it asks for credit and returns what it can't use.
         is_metered: bool,
+        priority: i64,
         credit: Credit,
     },
     Cancel(ConsumerId),
@@ -82,6 +124,8 @@ pub enum Call {
     Fetch,
     Purge,
     Count,
+    /// Moves the ready messages to the queue that has won its name. Answers with its counts.
+    Evacuate,
     /// For a mirrored queue, whose leader alone can check the conditions.
     Delete(Conditions),
 }
@@ -97,8 +141,16 @@ pub struct Credit {
 pub struct Grant {
     pub consumer: ConsumerId,
     pub credit: Credit,
+    pub kind: GrantKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GrantKind {
+    Credit,
     /// Lets it be sent one message of any size. The queue always returns it.
-    pub is_permit: bool,
+    Permit,
+    /// Answers `Waiting`: its channel has no credit for it just now.
+    Declined,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -106,6 +158,9 @@ pub struct Settlement {
     pub incarnation: Incarnation,
     pub removed: SmallVec<[Range<Position>; 1]>,
     pub requeued: Vec<Range<Position>>,
+    pub rejected: Vec<Range<Position>>,
+    /// Consumers that the channel has ended by itself.
+    pub cancelled: Vec<ConsumerId>,
     pub grants: SmallVec<[Grant; 1]>,
     /// Asks for `Settled`.
     pub wants_receipt: bool,
@@ -126,6 +181,8 @@ pub struct Notice {
 pub enum News {
     /// Every message before this number is stored. It confirms them and returns their credit.
     Stored(Sequence),
+    /// Comes just before `Stored`, and names the exceptions: the queue was full.
+    Refused(Vec<Range<Sequence>>),
     /// A settlement, and all before it, would survive a crash.
     Settled,
     Deliver(ConsumerId, SmallVec<[Delivery; 1]>),
@@ -154,6 +211,8 @@ pub struct Delivery {
     pub incarnation: Incarnation,
     pub first: Position,
     pub is_redelivered: bool,
+    /// How often they have been returned, if the queue counts that.
+    pub returns: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -172,6 +231,8 @@ pub struct Counts {
     pub ready: u64,
     pub unsettled: u64,
     pub consumers: u64,
+    /// Messages that wait to be moved to another queue.
+    pub dead: u64,
 }
 
 /// Where a channel's notices go: its connection, or the link that leads to it.

@@ -14,10 +14,11 @@ use warren_cluster::NodeId;
 use warren_cluster::group::{Kept, Status};
 use warren_cluster::host::Timer;
 
+use super::Settings;
+use super::handle::Profile;
 use super::request::{Action, ChannelId, Counts, Inbox, Incarnation, News, Request};
 use super::server::Server;
 use super::state::QueueState;
-use super::{QueueContext, QueueId};
 use crate::log::{Log, Mirror, Mirroring, Shift, Ticket};
 use crate::storage::Ranges;
 
@@ -41,8 +42,7 @@ pub struct Report {
 }
 
 pub struct Running {
-    id: QueueId,
-    context: Arc<QueueContext>,
+    profile: Profile,
     pub log: Log<QueueState>,
     pub server: Option<Server>,
     pub mirror: Option<Mirror>,
@@ -57,15 +57,20 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn new(context: &Arc<QueueContext>, id: QueueId, mut log: Log<QueueState>) -> Self {
+    pub fn new(profile: &Profile, mut log: Log<QueueState>) -> Self {
         let server = (!log.is_mirrored()).then(|| {
-            let incarnation = Incarnation(context.host.random.next_u64());
-            Server::new(id, incarnation, &mut log, Instant::now(), |_| false)
+            let incarnation = Incarnation(profile.context.host.random.next_u64());
+            Server::new(
+                profile.clone(),
+                incarnation,
+                &mut log,
+                Instant::now(),
+                |_| false,
+            )
         });
 
         Self {
-            id,
-            context: context.clone(),
+            profile: profile.clone(),
             log,
             server,
             mirror: None,
@@ -83,14 +88,24 @@ impl Running {
         Some(Report {
             leader: group.leader(),
             counts: self.server.as_ref().map(Server::counts),
-            messages: self.log.machine().messages().live().count(),
+            messages: self.log.machine().messages().live_count(),
             status: group.status(),
         })
+    }
+
+    pub fn configure(&mut self, settings: Arc<Settings>) {
+        if let Some(server) = &mut self.server {
+            server.configure(&mut self.log, settings.clone());
+        }
+        self.profile.settings = settings;
     }
 
     /// Starts the replica, or tells it of a new placement.
     pub fn place(&mut self, mirroring: Mirroring, task: &mut Context<'_>) -> io::Result<()> {
         self.poll_mirror(task)?;
+        if let Some(server) = self.server.as_mut().filter(|_| !self.log.is_mirrored()) {
+            server.prepare_to_mirror(&mut self.log);
+        }
 
         match &mut self.mirror {
             Some(mirror) => mirror.place(&mut self.log, mirroring.placement)?,
@@ -178,7 +193,7 @@ impl Running {
         }
 
         if let Some(server) = &mut self.server {
-            server.release_confirms(&mut self.log, &self.context.storage, task);
+            server.release_confirms(&mut self.log, &self.profile.context.storage, task);
         }
         self.flushes
             .retain(|(ticket, _)| !self.log.poll_durable(*ticket, task));
@@ -191,7 +206,7 @@ impl Running {
         let mut has_shifted = false;
 
         while let Some(mirror) = &mut self.mirror
-            && let Some(shift) = mirror.poll(&mut self.log, &self.context.storage, task)?
+            && let Some(shift) = mirror.poll(&mut self.log, &self.profile.context.storage, task)?
         {
             has_shifted = true;
             let Mirroring {
@@ -206,7 +221,8 @@ impl Running {
                 self.stop_serving();
                 continue;
             }
-            let incarnation = Incarnation(placement.generation + 1);
+            let first = self.log.machine().summary().first_incarnation;
+            let incarnation = Incarnation(first.wrapping_add(placement.generation));
             let is_in_reach = |channel: ChannelId| match channel.node == *node {
                 true => channel.boot == *boot,
                 false => transport
@@ -214,13 +230,13 @@ impl Running {
                     .is_some_and(|link| link.peer_boot() == channel.boot),
             };
             self.server = Some(Server::new(
-                self.id,
+                self.profile.clone(),
                 incarnation,
                 &mut self.log,
                 Instant::now(),
                 is_in_reach,
             ));
-            self.context.metrics.elections.inc();
+            self.profile.context.metrics.elections.inc();
         }
 
         Ok(has_shifted || self.log.has_applied() || unapplied != self.log.unapplied())
@@ -264,9 +280,9 @@ impl Running {
         }
 
         let (known, now) = (std::mem::take(&mut self.unreadable), Instant::now());
-        let live = self.log.machine().messages().live();
+        let messages = self.log.machine().messages();
         for range in known.iter().chain(lost.iter()) {
-            self.unreadable.extend(live.within(range));
+            self.unreadable.extend(messages.live_within(range));
         }
 
         let replicas = self.mirror.iter().flat_map(|it| it.group.status().replicas);
@@ -275,7 +291,7 @@ impl Running {
 
         match (&mut self.mirror, &mut self.server) {
             (Some(mirror), _) if in_reach > voters.len() / 2 + 1 => {
-                tracing::error!(queue = %self.id, "rebuilding a damaged replica from its peers");
+                tracing::error!(queue = %self.profile.id, "rebuilding a damaged replica from its peers");
                 mirror.reincarnate(&mut self.log, Kept::Nothing)?;
                 self.unreadable = Ranges::default();
                 self.stop_serving();
@@ -304,7 +320,7 @@ impl Running {
     }
 
     /// True if a deadline has come.
-    fn poll_time(&mut self, task: &mut Context<'_>) -> bool {
+    pub fn poll_time(&mut self, task: &mut Context<'_>) -> bool {
         let seeker = self.seekers.front().map(|(until, ..)| *until);
         let server = self.server.as_ref().and_then(Server::deadline);
 

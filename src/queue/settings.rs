@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::storage::LaneId;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     /// It was declared `quorum`, so its deliveries say how often they have been returned.
@@ -43,7 +45,7 @@ pub enum Overflow {
 }
 
 /// Fixed when the queue is declared.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Priorities {
     #[default]
     None,
@@ -51,4 +53,19 @@ pub enum Priorities {
     UpTo(u8),
     /// A quorum queue's own: above 4 is high, and two high messages go for each normal one.
     TwoLevels,
+}
+
+impl Priorities {
+    /// The lower of two levels.
+    pub(super) const NORMAL: LaneId = LaneId(1);
+
+    const NORMAL_MAX: u8 = 4;
+
+    pub(super) fn lane(self, priority: u8) -> LaneId {
+        match self {
+            Self::UpTo(highest) => LaneId(highest.saturating_sub(priority)),
+            Self::TwoLevels if priority <= Self::NORMAL_MAX => Self::NORMAL,
+            Self::TwoLevels | Self::None => LaneId(0),
+        }
+    }
 }

@@ -1,74 +1,88 @@
 //! The part of a queue that its log makes durable. It is a pure function of the commands.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 
 use bytes::Bytes;
+use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::request::{ChannelId, Sequence};
+use super::arrivals::{Arrival, Arrivals};
+use super::deadlines::{Deadlines, Stretch};
+use super::moving::Death;
+use super::request::{ChannelId, ConsumerKey};
 use crate::log::StateMachine;
 use crate::message::Batch;
 use crate::storage::{
-    self, LogId, MessageStore, Position, Ranges, Record, Snapshot, Storage, StoreSnapshot, Urgency,
+    self, Cursors, LogId, MessageStore, Position, Ranges, Record, Snapshot, Storage, StoreSnapshot,
+    Urgency,
 };
+
+pub type Runs = SmallVec<[Range<Position>; 1]>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
     Enqueue(Enqueue),
-    Remove(SmallVec<[Range<Position>; 1]>),
-    /// No position from this one on has been delivered.
-    Mark(Position),
+    Remove(Runs),
+    /// No position from these on has been delivered.
+    Mark(Cursors),
     /// The same, for a mark that moves back.
-    Retreat(Position),
+    Retreat(Cursors),
     /// The channel will resend and reclaim nothing.
     Forget(ChannelId),
     /// The channel may hold deliveries, so a new leader should wait for it to name them.
     Expect(ChannelId),
+    /// How often these have now been returned.
+    Count(Vec<(Range<Position>, u32)>),
+    /// These are delivered no more, and stay until they have been moved.
+    Kill(Runs, Death),
+    /// The queue's single active consumer.
+    Activate(Option<ConsumerKey>),
+    /// Puts in the log what only its transient records, which were never written, would tell.
+    Restate(Box<Summary>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Enqueue {
-    pub channel: ChannelId,
-    pub first: Sequence,
-    pub awaited: Sequence,
-    /// Keeps later positions right when a replay lacks earlier messages, such as transient ones.
-    pub position_min: Position,
+    pub arrival: Arrival,
     pub is_persistent: bool,
+    pub deadlines: Vec<Stretch>,
+    /// One message for each of the arrival's positions.
     #[serde(skip)]
     pub batches: SmallVec<[Batch; 1]>,
+    /// Those of the positions that are dead from the start.
+    pub dead: Option<(Range<Position>, Death)>,
 }
 
 #[derive(Debug)]
 pub enum Outcome {
-    Enqueued {
-        channel: ChannelId,
-        /// The channel's next number.
-        next: Sequence,
-        positions: Range<Position>,
-    },
+    /// Without its batches.
+    Enqueued(Enqueue),
+    /// An `Enqueue` that did not follow on from the last, and has had no effect.
+    Ignored,
+    Killed(Runs),
     Other,
 }
 
 pub struct QueueState {
     store: MessageStore,
-    /// The number that each publishing channel must send next.
-    publishers: BTreeMap<ChannelId, Sequence>,
-    holders: BTreeSet<ChannelId>,
-    mark: Position,
-    /// The next message's position. The store is further on while a replica catches up.
-    next: Position,
+    summary: Summary,
 }
 
 /// All but the messages.
-#[derive(Serialize, Deserialize)]
-struct Summary {
-    publishers: Vec<(ChannelId, Sequence)>,
-    holders: BTreeSet<ChannelId>,
-    mark: Position,
-    next: Position,
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub arrivals: Arrivals,
+    pub holders: BTreeSet<ChannelId>,
+    pub mark: Cursors,
+    pub deadlines: Deadlines,
+    pub returns: RangeMap<Position, u32>,
+    pub dead: RangeMap<Position, Death>,
+    pub active: Option<ConsumerKey>,
+    /// A mirrored queue's incarnation is this plus its generation.
+    pub first_incarnation: u64,
 }
 
 impl QueueState {
@@ -76,65 +90,75 @@ impl QueueState {
         &self.store
     }
 
-    pub fn mark(&self) -> Position {
-        self.mark
+    pub fn summary(&self) -> &Summary {
+        &self.summary
     }
 
-    /// Every channel that it remembers, some twice.
-    pub fn channels(&self) -> impl Iterator<Item = ChannelId> {
-        self.publishers.keys().chain(&self.holders).copied()
+    fn adopt(&mut self, mut summary: Summary) {
+        self.store.skip_to(summary.arrivals.next());
+
+        // Transient messages don't come back with it.
+        summary.returns = only_live(&summary.returns, &self.store);
+        summary.dead = only_live(&summary.dead, &self.store);
+        summary.deadlines.drop_emptied(&self.store);
+        self.summary = summary;
     }
 
-    pub fn holders(&self) -> &BTreeSet<ChannelId> {
-        &self.holders
-    }
-
-    fn summary(&self) -> Summary {
-        Summary {
-            publishers: self.publishers.clone().into_iter().collect(),
-            holders: self.holders.clone(),
-            mark: self.mark,
-            next: self.next,
+    fn enqueue(&mut self, mut enqueue: Enqueue) -> Outcome {
+        if !self.summary.arrivals.take(&enqueue.arrival) {
+            return Outcome::Ignored;
         }
-    }
 
-    fn adopt(&mut self, summary: Summary) {
-        self.publishers = summary.publishers.into_iter().collect();
-        (self.holders, self.mark, self.next) = (summary.holders, summary.mark, summary.next);
-    }
-
-    /// Takes only the channel's next number. A repeat is confirmed again but not stored again.
-    fn enqueue(&mut self, enqueue: Enqueue) -> Outcome {
-        let next = self.publishers.entry(enqueue.channel).or_default();
-        *next = enqueue.awaited.max(*next);
-        self.next = self.next.max(enqueue.position_min);
-        self.store.skip_to(self.next);
-
-        let start = self.next;
-        let mut sequence = enqueue.first;
-        for mut batch in enqueue.batches {
-            if sequence > *next {
-                break;
+        let mut runs = enqueue.arrival.positions.iter().cloned();
+        let mut run = 0..0;
+        for mut batch in std::mem::take(&mut enqueue.batches) {
+            while batch.count() > 0
+                && let Some(rest) = (!run.is_empty())
+                    .then_some(run.clone())
+                    .or_else(|| runs.next())
+            {
+                let part = batch.split_to(rest.end - rest.start, usize::MAX);
+                run = rest.start + part.count()..rest.end;
+                self.store
+                    .append_at(rest.start, part, enqueue.is_persistent);
             }
-
-            let count = batch.count();
-            if sequence < *next {
-                batch.split_to(*next - sequence, usize::MAX);
-            }
-            sequence += count;
-            *next = sequence.max(*next);
-
-            let first = self.next;
-            self.next += batch.count();
-            self.store.append_at(first, batch, enqueue.is_persistent);
         }
 
-        Outcome::Enqueued {
-            channel: enqueue.channel,
-            next: *next,
-            positions: start..self.next,
+        for stretch in &enqueue.deadlines {
+            self.summary.deadlines.add(stretch, &self.store);
         }
+        if let Some((positions, death)) = enqueue.dead.clone() {
+            self.kill(positions, death);
+        }
+        Outcome::Enqueued(enqueue)
     }
+
+    fn kill(&mut self, positions: Range<Position>, death: Death) {
+        let live = self.store.live_within(positions);
+        self.summary.dead.extend(live.map(|part| (part, death)));
+    }
+
+    fn remove(&mut self, positions: Range<Position>) {
+        forget(&mut self.summary.returns, positions.clone());
+        forget(&mut self.summary.dead, positions.clone());
+        self.store.remove(positions);
+    }
+}
+
+#[inline]
+pub fn forget<V: Clone + PartialEq>(map: &mut RangeMap<Position, V>, positions: Range<Position>) {
+    if !map.is_empty() && !positions.is_empty() {
+        map.remove(positions);
+    }
+}
+
+fn only_live<V: Copy + PartialEq>(
+    map: &RangeMap<Position, V>,
+    store: &MessageStore,
+) -> RangeMap<Position, V> {
+    map.iter()
+        .flat_map(|(run, value)| store.live_within(run.clone()).map(|part| (part, *value)))
+        .collect()
 }
 
 impl StateMachine for QueueState {
@@ -144,10 +168,7 @@ impl StateMachine for QueueState {
     fn new(storage: &Storage, log: LogId) -> Self {
         Self {
             store: MessageStore::new(storage, log),
-            publishers: BTreeMap::new(),
-            holders: BTreeSet::new(),
-            mark: 0,
-            next: 0,
+            summary: Summary::default(),
         }
     }
 
@@ -161,9 +182,8 @@ impl StateMachine for QueueState {
     }
 
     fn snapshot(&mut self) -> Snapshot {
-        let summary = self.summary();
         self.store
-            .snapshot(|store| storage::encode(&(store, summary)))
+            .snapshot(|store| storage::encode(&(store, &self.summary)))
     }
 
     fn encode(command: &Command) -> Record {
@@ -195,22 +215,37 @@ impl StateMachine for QueueState {
     fn urgency(&self, command: &Command) -> Option<Urgency> {
         match command {
             Command::Enqueue(enqueue) => enqueue.is_persistent.then_some(Urgency::Now),
-            Command::Remove(_) => self.store.has_persistent().then_some(Urgency::Soon),
-            Command::Mark(_) | Command::Expect(_) => Some(Urgency::Now),
-            Command::Retreat(_) | Command::Forget(_) => Some(Urgency::Soon),
+            Command::Remove(_) | Command::Count(_) => {
+                self.store.has_persistent().then_some(Urgency::Soon)
+            }
+            Command::Kill(..) => self.store.has_persistent().then_some(Urgency::Now),
+            Command::Mark(_) | Command::Expect(_) | Command::Activate(_) => Some(Urgency::Now),
+            Command::Retreat(_) | Command::Forget(_) | Command::Restate(_) => Some(Urgency::Soon),
         }
     }
 
     fn apply(&mut self, command: Command) -> Outcome {
         match command {
             Command::Enqueue(enqueue) => return self.enqueue(enqueue),
-            Command::Remove(ranges) => ranges.into_iter().for_each(|part| self.store.remove(part)),
-            Command::Mark(mark) | Command::Retreat(mark) => self.mark = mark,
-            Command::Expect(channel) => self.holders.extend([channel]),
+            Command::Remove(runs) => runs.into_iter().for_each(|run| self.remove(run)),
+            Command::Mark(mark) | Command::Retreat(mark) => self.summary.mark = mark,
+            Command::Expect(channel) => self.summary.holders.extend([channel]),
             Command::Forget(channel) => {
-                self.publishers.remove(&channel);
-                self.holders.remove(&channel);
+                self.summary.arrivals.forget(channel);
+                self.summary.holders.remove(&channel);
             }
+            Command::Count(counts) => {
+                for (run, count) in counts {
+                    let live = self.store.live_within(run);
+                    self.summary.returns.extend(live.map(|part| (part, count)));
+                }
+            }
+            Command::Kill(runs, death) => {
+                runs.iter().for_each(|run| self.kill(run.clone(), death));
+                return Outcome::Killed(runs);
+            }
+            Command::Activate(consumer) => self.summary.active = consumer,
+            Command::Restate(summary) => self.adopt(*summary),
         }
         Outcome::Other
     }
@@ -220,23 +255,29 @@ impl StateMachine for QueueState {
     }
 
     fn export(&self) -> Bytes {
-        storage::encode(&(self.store.live(), self.summary())).into()
+        let live: Vec<_> = self.store.live().collect();
+        storage::encode(&(live, &self.summary)).into()
     }
 
     fn install(&mut self, state: &[u8]) -> io::Result<()> {
         let (live, summary): (Ranges, Summary) = storage::decode(state)?;
 
-        let mut removed: Ranges = self.store.live().within(0..summary.next).collect();
+        let passed = summary.arrivals.next().passed();
+        let mut removed: Ranges = passed
+            .flat_map(|lane| self.store.live_within(lane))
+            .collect();
         live.iter().for_each(|range| removed.remove(range));
         removed.iter().for_each(|range| self.store.remove(range));
         self.adopt(summary);
         Ok(())
     }
 
-    /// The mark stays: should this copy ever be served as it is, it still tells what was delivered.
+    /// What is known of the messages stays: should this copy ever be served as it is, it still
+    /// tells what was delivered, what is dead and what expires.
     fn rewind(&mut self) {
-        self.publishers.clear();
-        self.holders.clear();
-        self.next = 0;
+        self.summary.arrivals = Arrivals::default();
+        self.summary.holders.clear();
+        self.summary.active = None;
+        self.adopt(self.summary.clone());
     }
 }

@@ -19,8 +19,8 @@ pub struct Snapshot {
     pub state: Bytes,
     /// The segments that it names, by number, with their sizes.
     pub segments: BTreeMap<u64, u64>,
-    /// Resolves when those segments have been written up to those sizes.
-    pub written: Option<oneshot::Receiver<()>>,
+    /// All resolve when those segments have been written up to those sizes.
+    pub written: Vec<oneshot::Receiver<()>>,
     /// It carries bodies that should move to a segment if they are still there next time.
     pub is_provisional: bool,
 }

@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// A message's number in its queue, in order of arrival. It never changes.
-pub type Position = u64;
+use super::Position;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<Range<Position>>", into = "Vec<Range<Position>>")]
@@ -46,6 +45,11 @@ impl Ranges {
             .range(bounds.start.saturating_add(1)..)
             .map(move |(&end, &start)| start.max(bounds.start)..end.min(bounds.end))
             .take_while(|range| !range.is_empty())
+    }
+
+    pub fn contains(&self, position: Position) -> bool {
+        let around = position..position.saturating_add(1);
+        self.within(around).next().is_some()
     }
 
     pub fn count_within(&self, bounds: Range<Position>) -> u64 {

@@ -153,10 +153,10 @@ impl Retirement {
             }
             Answer::Snapshot(through, snapshot) => {
                 named.extend(snapshot.segments.keys());
-                if let Some(written) = snapshot.written
-                    && written.await.is_err()
-                {
-                    return Ok(false);
+                for written in snapshot.written {
+                    if written.await.is_err() {
+                        return Ok(false);
+                    }
                 }
 
                 for (&number, size) in &snapshot.segments {

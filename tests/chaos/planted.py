@@ -31,20 +31,21 @@ class Bug:
 BUGS = [
     Bug(
         "confirm before majority",
-        "src/queue/server/mod.rs",
+        "src/queue/server/intake.rs",
         "let is_mirrored = log.is_mirrored();",
         """let is_mirrored = log.is_mirrored();
-        let count: u64 = request.batches.iter().map(Batch::count).sum();
-        self.send(channel, News::Stored(first + count));""",
+        let end = publish.first + publish.count();
+        self.send(publish.channel, crate::queue::News::Stored(end));""",
     ),
     Bug(
         "a dropped message",
         "src/queue/server/mod.rs",
-        "self.dispatcher.add(positions);",
-        """self.dispatcher.add(positions.clone());
-        if positions.contains(&100) {
-            self.dispatcher.withdraw(100..101);
-            log.propose(Command::Remove([100..101].into()));
+        "self.redeem_claim(&enqueue);",
+        """self.redeem_claim(&enqueue);
+        let hundredth = self.profile.settings.priorities.lane(0).start() + 100;
+        if enqueue.arrival.positions.iter().any(|run| run.contains(&hundredth)) {
+            self.dispatcher.ready.take(hundredth..hundredth + 1, drop);
+            self.remove(log, [hundredth..hundredth + 1].into());
         }""",
     ),
 ]

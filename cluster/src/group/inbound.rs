@@ -160,7 +160,7 @@ async fn answer(raft: &Raft, shared: &Handle, request: Request, has_leader: bool
                 let signed = shared.borrow_mut().store(Change::Fill(piece));
                 signed.await.ok()?;
             }
-            Reply::Filled(shared.borrow().progress)
+            Reply::Filled(shared.borrow().progress.clone())
         }
         Request::Install(vote, meta, state) => {
             let installed = raft.install_full_snapshot(

@@ -52,7 +52,7 @@ pub enum Reply {
     Outvoted(Vote),
     Voted(VoteResponse<Types>),
     Transferred(TransferLeaderResponse<Types>),
-    Filled(u64),
+    Filled(super::Progress),
     Installed(Vote),
     /// The node has another replica than the one that was asked.
     Stranger,

@@ -39,7 +39,7 @@ use self::network::Network;
 use self::replica::{Change, Record};
 pub use self::replica::{Effect, Kept, Replica};
 use self::shared::{Handle, Piece, Shared, Work};
-pub use self::shared::{Read, Receipt};
+pub use self::shared::{Progress, Read, Receipt};
 use self::store::Store;
 pub use self::types::ReplicaId;
 use self::types::{Carrier, Types};
@@ -194,8 +194,10 @@ impl Group {
     }
 
     /// How far the application has been filled. Call it before signing a receipt.
-    pub fn set_progress(&self, progress: u64) {
-        self.shared.borrow_mut().progress = progress;
+    pub fn set_progress(&self, ends: impl Iterator<Item = (u8, u64)>) {
+        let progress = &mut self.shared.borrow_mut().progress;
+        progress.clear();
+        progress.extend(ends);
     }
 
     /// A link has opened or closed.
@@ -213,7 +215,7 @@ impl Group {
     }
 
     /// Gives a piece of the state as it is now, up to `end`, and with the last piece all the rest.
-    pub fn answer(&self, read: Read, fill: Frame, end: u64, rest: Option<Bytes>) {
+    pub fn answer(&self, read: Read, fill: Frame, end: Progress, rest: Option<Bytes>) {
         let last = rest.map(|state| (self.replica.meta(), state));
         let _ = read.answer.send(Piece { fill, end, last });
     }

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::message::{Body, Message, Reply, Request};
-use super::shared::{Handle, Read, Shared, Work};
+use super::shared::{Handle, Progress, Read, Shared, Work};
 use super::store::Snapshot;
 use super::types::{Carrier, ReplicaId, Types, Vote};
 use crate::{Lane, Link};
@@ -79,6 +79,13 @@ impl Shared {
 
 fn unreachable(reason: &str) -> Unreachable<Types> {
     Unreachable::new(&AnyError::error(reason))
+}
+
+fn has_reached(progress: &Progress, goal: &Progress) -> bool {
+    goal.iter().all(|&(strand, goal)| {
+        let mut ends = progress.iter();
+        ends.any(|&(other, end)| other == strand && end >= goal)
+    })
 }
 
 fn unexpected<T>(_: Reply) -> Result<T, Unreachable<Types>> {
@@ -170,14 +177,14 @@ impl Peer {
     /// Sends what the replica lacks, piece by piece, until it has reached the state as it is now.
     /// What it has been sent stays, so a broken transfer resumes where it was.
     async fn transfer(&self, vote: Vote) -> Result<SnapshotResponse<Types>, Unreachable<Types>> {
-        let (mut fill, mut end, mut last) = (None, 0, None);
+        let (mut fill, mut end, mut last) = (None, Progress::new(), None);
 
         loop {
             let from = match self.ask(Request::Fill(vote, fill)).await? {
                 Reply::Filled(progress) => progress,
                 other => return unexpected(other),
             };
-            if let Some((meta, state)) = last.filter(|_| from >= end) {
+            if let Some((meta, state)) = last.filter(|_| has_reached(&from, &end)) {
                 return match self.ask(Request::Install(vote, meta, state)).await? {
                     Reply::Installed(vote) => Ok(SnapshotResponse::new(vote)),
                     other => unexpected(other),

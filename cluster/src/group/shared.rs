@@ -52,10 +52,12 @@ impl Receipt {
     }
 }
 
+/// How far a replica has been filled: an end for each strand of the application's state, by strand.
+pub type Progress = Vec<(u8, u64)>;
+
 /// A request for the next piece of the application's state, for a replica that is catching up.
 pub struct Read {
-    /// The other replica's progress, in the application's own terms.
-    pub from: u64,
+    pub from: Progress,
     pub(super) answer: oneshot::Sender<Piece>,
 }
 
@@ -67,7 +69,7 @@ impl Read {
 
 pub struct Piece {
     pub fill: Frame,
-    pub end: u64,
+    pub end: Progress,
     /// The rest of the state, if this is the last piece.
     pub last: Option<(Meta, Bytes)>,
 }
@@ -84,7 +86,7 @@ pub struct Shared {
     /// As far as openraft knows. The owner may not have got there yet.
     pub applied: Meta,
     /// How far the application has been filled, as its owner last said.
-    pub progress: u64,
+    pub progress: Progress,
     pub has_owner: bool,
     pub work: VecDeque<Work>,
     pub waker: Option<Waker>,
@@ -108,7 +110,7 @@ impl Shared {
             entries: replica.entries.clone(),
             entries_size: replica.entries.iter().map(entry_size).sum(),
             applied: replica.meta(),
-            progress: 0,
+            progress: Progress::new(),
             has_owner: true,
             work: VecDeque::new(),
             waker: None,

@@ -13,13 +13,14 @@ use super::failover::Search;
 use super::outbox::Outbox;
 use super::{Event, Session};
 use crate::broker::forwarding::{Port, Reach};
+use crate::broker::replies::is_reply_queue;
 use crate::broker::{Error, QueueEntry};
 use crate::queue::{
     Action, Call, Epoch, Incarnation, QueueId, REATTACH_TIME, Request, Sequence, Settlement,
 };
 use crate::storage::Position;
 
-/// How many runs of forwarded acks are kept to be sent again. If a broken link swallows more,
+/// How many runs of acks are kept to be sent again. If a broken link swallows more,
 /// the oldest come back as redeliveries.
 const SENT_REMOVALS_MAX: usize = 1024;
 
@@ -37,11 +38,13 @@ pub struct Attachment {
     pub search: Option<Search>,
     pub outbox: Outbox,
     pub settlement: Settlement,
-    /// The latest acks that went into a link. A queue ignores those that it has already had.
-    sent_removals: VecDeque<Range<Position>>,
+    /// The latest acks and rejections that were sent. A queue ignores those that it has had.
+    sent_removals: VecDeque<(Range<Position>, Verdict)>,
     /// Some acks have gone to a mirrored queue since a receipt was last asked for.
     needs_receipt: bool,
     pub receipts_awaited: u32,
+    /// The queue has answered a publish.
+    pub has_answered: bool,
     /// The call that awaits its answer, and whether it has been sent in this epoch.
     pub call: Option<(Call, bool)>,
     /// The outbox's sizes, as the session's totals count them: in all, and unsent.
@@ -73,6 +76,7 @@ impl Attachment {
         if std::mem::replace(&mut self.settlement.incarnation, incarnation) != incarnation {
             self.settlement.removed.clear();
             self.settlement.requeued.clear();
+            self.settlement.rejected.clear();
             self.sent_removals.clear();
         }
     }
@@ -88,7 +92,8 @@ impl Attachment {
         }
 
         match (verdict, self.settlement.removed.last_mut()) {
-            (Verdict::Requeue, _) => self.settlement.requeued.push(positions),
+            (Verdict::Requeue, _) => append(&mut self.settlement.requeued, positions),
+            (Verdict::Reject, _) => append(&mut self.settlement.rejected, positions),
             (Verdict::Remove, Some(last)) if last.end == positions.start => {
                 last.end = positions.end
             }
@@ -100,10 +105,23 @@ impl Attachment {
     }
 
     fn remember_removals(&mut self) {
-        for positions in &self.settlement.removed {
+        let removed = self
+            .settlement
+            .removed
+            .iter()
+            .map(|run| (run, Verdict::Remove));
+        let rejected = self
+            .settlement
+            .rejected
+            .iter()
+            .map(|run| (run, Verdict::Reject));
+
+        for (positions, verdict) in removed.chain(rejected) {
             match self.sent_removals.back_mut() {
-                Some(last) if last.end == positions.start => last.end = positions.end,
-                _ => self.sent_removals.push_back(positions.clone()),
+                Some((last, same)) if last.end == positions.start && *same == verdict => {
+                    last.end = positions.end
+                }
+                _ => self.sent_removals.push_back((positions.clone(), verdict)),
             }
             if self.sent_removals.len() > SENT_REMOVALS_MAX {
                 self.sent_removals.pop_front();
@@ -113,15 +131,20 @@ impl Attachment {
 
     /// Whether the loss of the queue's leader could still undo an ack.
     pub fn has_acks_in_doubt(&self) -> bool {
-        let has_unsent = self.queue.is_mirrored() && !self.settlement.removed.is_empty();
-        has_unsent || self.needs_receipt || self.receipts_awaited > 0
+        self.has_unsent_acks() || self.needs_receipt || self.receipts_awaited > 0
+    }
+
+    fn has_unsent_acks(&self) -> bool {
+        let Settlement {
+            removed, rejected, ..
+        } = &self.settlement;
+        self.queue.is_mirrored() && !(removed.is_empty() && rejected.is_empty())
     }
 
     fn take_settlement(&mut self, is_closing: bool) -> Option<Settlement> {
-        if matches!(self.port, Ok(Port::Remote(_))) || self.queue.is_mirrored() {
-            self.remember_removals();
-        }
-        self.needs_receipt |= self.queue.is_mirrored() && !self.settlement.removed.is_empty();
+        // Even a queue on this node may become mirrored, and then lose what is on its way.
+        self.remember_removals();
+        self.needs_receipt |= self.has_unsent_acks();
         if is_closing && std::mem::take(&mut self.needs_receipt) {
             self.settlement.wants_receipt = true;
             self.receipts_awaited += 1;
@@ -131,17 +154,30 @@ impl Attachment {
             incarnation,
             removed,
             requeued,
+            rejected,
+            cancelled,
             grants,
             wants_receipt,
         } = &self.settlement;
-        let is_empty =
-            removed.is_empty() && requeued.is_empty() && grants.is_empty() && !wants_receipt;
+        let is_empty = removed.is_empty()
+            && requeued.is_empty()
+            && rejected.is_empty()
+            && cancelled.is_empty()
+            && grants.is_empty()
+            && !wants_receipt;
         let empty = Settlement {
             incarnation: *incarnation,
             ..Settlement::default()
         };
 
         (!is_empty).then(|| std::mem::replace(&mut self.settlement, empty))
+    }
+}
+
+fn append(runs: &mut Vec<Range<Position>>, positions: Range<Position>) {
+    match runs.last_mut() {
+        Some(last) if last.end == positions.start => last.end = positions.end,
+        _ => runs.push(positions),
     }
 }
 
@@ -163,6 +199,7 @@ impl Session {
             sent_removals: VecDeque::new(),
             needs_receipt: false,
             receipts_awaited: 0,
+            has_answered: false,
             call: None,
             counted: (0, 0),
             is_touched: false,
@@ -232,6 +269,8 @@ impl Session {
         if self.sweep_at.is_some_and(|at| at <= Instant::now()) {
             self.sweep();
         }
+        self.follow_catalog();
+        self.revoke_overdue();
 
         let all: Vec<_> = self.attachments.keys().copied().collect();
         for id in all {
@@ -317,8 +356,10 @@ impl Session {
         attachment.outbox.rewind();
         attachment.settlement.grants.clear();
         attachment.receipts_awaited = 0;
-        let in_doubt = attachment.sent_removals.drain(..);
-        attachment.settlement.removed.insert_many(0, in_doubt);
+        attachment.settlement.cancelled.clear();
+        for (positions, verdict) in std::mem::take(&mut attachment.sent_removals) {
+            attachment.settle(attachment.settlement.incarnation, positions, verdict);
+        }
         if attachment.port.is_err() {
             return;
         }
@@ -327,10 +368,16 @@ impl Session {
             incarnation,
             removed,
             requeued,
+            rejected,
             ..
         } = &attachment.settlement;
         let incarnation = *incarnation;
-        let mut held: Vec<_> = removed.iter().chain(requeued).cloned().collect();
+        let mut held: Vec<_> = removed
+            .iter()
+            .chain(requeued)
+            .chain(rejected)
+            .cloned()
+            .collect();
         let call = attachment.call.as_mut().map(|(call, is_sent)| {
             *is_sent = false;
             call.clone()
@@ -415,9 +462,9 @@ impl Session {
         };
 
         attachment.touch(&mut self.touched);
-        attachment.outbox.release(next, |numbers| {
+        attachment.outbox.release(next, |numbers, is_refused| {
             if let Some(confirms) = &mut self.publishing.confirms {
-                confirms.answer(numbers, is_stored);
+                confirms.answer(numbers, is_stored && !is_refused);
             }
         })
     }
@@ -435,13 +482,14 @@ impl Session {
 
         // Messages go with a deleted queue, unless another has its name and should have had them.
         let record = &queue.record;
-        let is_void = ending == Ending::Deleted && {
-            let catalog = self.client.broker.catalog.read();
-            catalog
-                .queues_named(record.vhost, &record.name)
-                .iter()
-                .all(|other| other.id == id)
-        };
+        let is_void = is_reply_queue(id)
+            || ending == Ending::Deleted && {
+                let catalog = self.client.broker.catalog.read();
+                catalog
+                    .queues_named(record.vhost, &record.name)
+                    .iter()
+                    .all(|other| other.id == id)
+            };
         let unanswered = self.take_stored(id, Sequence::MAX, is_void);
         if !is_void {
             self.client.broker.metrics.refused.inc_by(unanswered);

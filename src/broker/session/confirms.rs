@@ -46,6 +46,11 @@ impl Confirms {
         number
     }
 
+    /// Whether every message has had its confirm.
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
     /// One queue has answered for these messages.
     pub fn answer(&mut self, numbers: Range<u64>, is_stored: bool) {
         for number in numbers {

@@ -5,11 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::credit::{Consumers, Subscription};
+use tokio::time::Instant;
+
+use super::credit::Consumers;
 use super::permit::Permit;
 use super::unsettled::{Held, Unsettled};
 use super::{Event, Session};
-use crate::broker::{Error, QueueEntry};
+use crate::broker::{Error, QueueEntry, Right};
 use crate::message::Batch;
 use crate::queue::{Call, ConsumerId, Delivery, QueueId};
 
@@ -22,12 +24,16 @@ pub struct DeliveryTag(pub u64);
 pub struct Deliveries {
     pub first: DeliveryTag,
     pub is_redelivered: bool,
+    /// How often they have been returned, if their queue counts that.
+    pub returns: u32,
     pub batch: Batch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Remove,
+    /// Removes it as a dead letter.
+    Reject,
     Requeue,
 }
 
@@ -43,6 +49,22 @@ pub struct Consuming {
     /// Deliveries that settle themselves, once the socket has taken them.
     unwritten: Vec<Held>,
     pub fetch: Option<Fetch>,
+    /// No delivery's deadline is earlier.
+    pub times_out_at: Option<Instant>,
+    /// Tags before this one may have been taken back, so settling them is no error.
+    pub revoked_end: u64,
+    /// The consumer of direct replies, and its queue.
+    pub replies: Option<(ConsumerId, Arc<QueueEntry>)>,
+    /// The catalog's generation when the consumers' rights were last checked.
+    pub checked_generation: u64,
+}
+
+impl Consuming {
+    /// Holds deliveries until they are settled.
+    pub fn keep(&mut self, first_tag: u64, held: Held) {
+        self.times_out_at = self.times_out_at.into_iter().chain(held.deadline).min();
+        self.unsettled.insert(first_tag, held);
+    }
 }
 
 pub struct Fetch {
@@ -62,20 +84,6 @@ pub enum Socket {
 }
 
 impl Session {
-    /// Replies `Done` before the first delivery.
-    pub fn subscribe(&mut self, queue: &Arc<QueueEntry>, subscription: Subscription) -> ConsumerId {
-        let id = self
-            .consuming
-            .consumers
-            .add(queue.id, subscription, self.client.consumer_count());
-        self.client.consumers.fetch_add(1, Ordering::Relaxed);
-
-        if let Some(call) = self.consuming.consumers.subscribe(id) {
-            self.call(queue, call);
-        }
-        id
-    }
-
     /// Replies `Done` after the last delivery. What the consumer holds can still be settled.
     pub fn cancel(&mut self, id: Option<ConsumerId>) {
         let call = |id| Some((self.consuming.consumers.get(id)?.queue, Call::Cancel(id)));
@@ -83,12 +91,15 @@ impl Session {
     }
 
     /// Replies `Fetched`.
-    pub fn fetch(&mut self, queue: &Arc<QueueEntry>, is_auto_settled: bool) {
+    pub fn fetch(&mut self, queue: &str, is_auto_settled: bool) -> Result<(), Error> {
+        self.client.check_queue_access(Right::Read, queue)?;
+
         self.consuming.fetch = Some(Fetch {
-            queue: queue.clone(),
+            queue: self.client.find_queue(queue)?,
             is_auto_settled,
             permit: None,
         });
+        Ok(())
     }
 
     /// Whether it needs another `flush` when the connection's other sessions have had answers.
@@ -111,14 +122,13 @@ impl Session {
     }
 
     /// With `is_multiple`, also settles all before the tag, or for tag 0 everything.
-    /// Returns how many that was.
     #[inline]
     pub fn settle(
         &mut self,
         tag: DeliveryTag,
         is_multiple: bool,
         verdict: Verdict,
-    ) -> Result<u64, Error> {
+    ) -> Result<(), Error> {
         let Consuming {
             acked, ackable_end, ..
         } = &mut self.consuming;
@@ -126,24 +136,35 @@ impl Session {
         if !is_multiple && verdict == Verdict::Remove && tag.0 == acked.end && tag.0 < *ackable_end
         {
             acked.end += 1;
-            return Ok(1);
+            return Ok(());
         }
         self.settle_anew(tag.0, is_multiple, verdict)
     }
 
-    fn settle_anew(&mut self, tag: u64, is_multiple: bool, verdict: Verdict) -> Result<u64, Error> {
+    fn settle_anew(&mut self, tag: u64, is_multiple: bool, verdict: Verdict) -> Result<(), Error> {
         self.settle_acked();
-        if is_multiple && tag == 0 {
-            return Ok(self.settle_tags(0..u64::MAX, verdict));
-        }
 
-        let run_end = self.consuming.unsettled.run_end(tag);
-        let run_end = run_end.ok_or(Error::UnknownDeliveryTag(tag))?;
-        if !is_multiple && verdict == Verdict::Remove {
-            (self.consuming.acked, self.consuming.ackable_end) = (tag..tag + 1, run_end);
-            return Ok(1);
+        let tags = match self.consuming.unsettled.run_end(tag) {
+            _ if is_multiple && tag == 0 => 0..u64::MAX,
+            None if !(1..self.consuming.revoked_end).contains(&tag) => {
+                return Err(Error::UnknownDeliveryTag(tag));
+            }
+            Some(run_end) if !is_multiple && verdict == Verdict::Remove => {
+                (self.consuming.acked, self.consuming.ackable_end) = (tag..tag + 1, run_end);
+                return Ok(());
+            }
+            _ => (if is_multiple { 0 } else { tag })..tag + 1,
+        };
+        self.settle_tags(tags, verdict);
+        Ok(())
+    }
+
+    /// Requeues all that is unsettled, at once, even in a transaction.
+    pub fn recover(&mut self) {
+        self.settle_acked();
+        while let Some((_, held)) = self.consuming.unsettled.take(0..u64::MAX) {
+            self.finish_settling(held, Verdict::Requeue);
         }
-        Ok(self.settle_tags(if is_multiple { 0 } else { tag }..tag + 1, verdict))
     }
 
     pub(super) fn settle_acked(&mut self) {
@@ -154,17 +175,20 @@ impl Session {
         }
     }
 
-    fn settle_tags(&mut self, tags: Range<u64>, verdict: Verdict) -> u64 {
-        let mut count = 0;
-
-        while let Some(held) = self.consuming.unsettled.take(tags.clone()) {
-            count += held.count();
-            if let Some(consumer) = held.consumer {
-                self.consuming.consumers.settled(consumer, held.count());
+    fn settle_tags(&mut self, tags: Range<u64>, verdict: Verdict) {
+        while let Some((first_tag, held)) = self.consuming.unsettled.take(tags.clone()) {
+            match &mut self.transaction {
+                Some(transaction) => transaction.settled.push((first_tag, held, verdict)),
+                None => self.finish_settling(held, verdict),
             }
-            self.tell_queue(held, verdict);
         }
-        count
+    }
+
+    pub(super) fn finish_settling(&mut self, held: Held, verdict: Verdict) {
+        if let Some(consumer) = held.consumer {
+            self.consuming.consumers.settled(consumer, held.count());
+        }
+        self.tell_queue(held, verdict);
     }
 
     /// If the queue has been lost meanwhile, it has requeued the messages itself.
@@ -216,6 +240,14 @@ impl Session {
         batch: Batch,
     ) {
         let Some(consumer) = self.consuming.consumers.get(id) else {
+            // The session has ended the consumer by itself, and these were already on their way.
+            if let Some(attachment) = self.attachments.get_mut(&queue) {
+                let positions = delivery.first..delivery.first.saturating_add(batch.count());
+                attachment.adopt(delivery.incarnation);
+                attachment.settle(delivery.incarnation, positions, Verdict::Requeue);
+                attachment.settlement.cancelled.push(id);
+                attachment.touch(&mut self.touched);
+            }
             return;
         };
         let is_auto_settled = consumer.subscription.is_auto_settled;
@@ -240,6 +272,7 @@ impl Session {
             incarnation,
             first,
             is_redelivered,
+            returns,
         } = delivery;
         if let Some(attachment) = self.attachments.get_mut(&queue) {
             attachment.adopt(incarnation);
@@ -258,42 +291,52 @@ impl Session {
             incarnation,
             consumer,
             positions: first..first.saturating_add(batch.count()),
+            deadline: (!is_auto_settled)
+                .then(|| Instant::now().checked_add(self.timeout_of(queue, consumer)?))
+                .flatten(),
         };
         match is_auto_settled {
             true => self.consuming.unwritten.push(held),
-            false => self.consuming.unsettled.insert(first_tag, held),
+            false => self.consuming.keep(first_tag, held),
         }
 
         Deliveries {
             first: DeliveryTag(first_tag),
             is_redelivered,
+            returns,
             batch,
         }
     }
 
-    /// Everything from a queue that the channel has not finished with.
+    /// Everything that the channel has not finished with.
+    fn held(&self) -> impl Iterator<Item = &Held> {
+        let uncommitted = self.transaction.iter().flat_map(|it| &it.settled);
+
+        (self.consuming.unsettled.iter())
+            .chain(&self.consuming.unwritten)
+            .chain(uncommitted.map(|(_, held, _)| held))
+    }
+
     pub(super) fn held_from(&self, queue: QueueId) -> impl Iterator<Item = &Held> {
-        let all = self
-            .consuming
-            .unsettled
-            .iter()
-            .chain(&self.consuming.unwritten);
-        all.filter(move |held| held.queue == queue)
+        self.held().filter(move |held| held.queue == queue)
     }
 
     /// The queues that the channel consumes from, or holds deliveries of.
     pub(super) fn queues_in_use(&self) -> BTreeSet<QueueId> {
-        let held = self
-            .consuming
-            .unsettled
-            .iter()
-            .chain(&self.consuming.unwritten);
-        held.map(|held| held.queue)
-            .chain(self.consuming.consumers.queues())
-            .collect()
+        let consumed = self.consuming.consumers.all().map(|(_, queue)| queue);
+        self.held().map(|held| held.queue).chain(consumed).collect()
     }
 
     pub(super) fn drop_consumer(&mut self, id: ConsumerId) -> bool {
+        if self
+            .consuming
+            .replies
+            .as_ref()
+            .is_some_and(|(of, _)| *of == id)
+        {
+            self.end_reply_queue();
+        }
+
         let was_there = self.consuming.consumers.remove(id);
         self.client
             .consumers

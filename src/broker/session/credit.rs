@@ -4,9 +4,10 @@
 //! delivered, so a client that stops reading holds bounded memory.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use super::permit::{Permit, Permits};
-use crate::queue::{Call, ConsumerId, Credit, Grant, QueueId};
+use crate::queue::{Call, ConsumerId, Credit, Grant, GrantKind, QueueId};
 
 /// The bytes that a connection's consumers may have on their way to its socket, together.
 const CONNECTION_WINDOW: i64 = 4 << 20;
@@ -26,6 +27,9 @@ pub struct Subscription {
     pub prefetch: u64,
     pub is_auto_settled: bool,
     pub is_exclusive: bool,
+    pub priority: i64,
+    /// How long it may hold a delivery. `None` leaves that to its queue.
+    pub timeout: Option<Duration>,
 }
 
 pub struct Consumer {
@@ -78,6 +82,8 @@ pub struct Consumers {
     shared_use: u64,
     /// Metered consumers whose queues have messages for them, in turn.
     waiting: VecDeque<ConsumerId>,
+    /// Those of them that have had no answer yet.
+    unanswered: Vec<ConsumerId>,
     /// Consumers that are due a grant.
     owed: Vec<ConsumerId>,
     wanting_permits: VecDeque<ConsumerId>,
@@ -92,8 +98,8 @@ impl Consumers {
         self.all.len()
     }
 
-    pub fn queues(&self) -> impl Iterator<Item = QueueId> {
-        self.all.values().map(|consumer| consumer.queue)
+    pub fn all(&self) -> impl Iterator<Item = (ConsumerId, QueueId)> {
+        self.all.iter().map(|(id, consumer)| (*id, consumer.queue))
     }
 
     pub fn of_queue(&self, queue: QueueId) -> Vec<ConsumerId> {
@@ -142,6 +148,7 @@ impl Consumers {
             consumer: id,
             is_exclusive: consumer.subscription.is_exclusive,
             is_metered: consumer.is_metered,
+            priority: consumer.subscription.priority,
             credit: Credit {
                 messages: if consumer.is_metered {
                     0
@@ -201,6 +208,7 @@ impl Consumers {
 
     pub fn is_waiting(&mut self, id: ConsumerId) {
         self.waiting.push_back(id);
+        self.unanswered.push(id);
     }
 
     pub fn wants_permit(&mut self, id: ConsumerId) {
@@ -229,7 +237,7 @@ impl Consumers {
                     Grant {
                         consumer: id,
                         credit: Credit::default(),
-                        is_permit: true,
+                        kind: GrantKind::Permit,
                     },
                 );
             }
@@ -269,7 +277,7 @@ impl Consumers {
                     Grant {
                         consumer: id,
                         credit,
-                        is_permit: false,
+                        kind: GrantKind::Credit,
                     },
                 );
             }
@@ -277,7 +285,20 @@ impl Consumers {
             consumer.is_listed
         });
 
-        self.lend(grant);
+        self.lend(&mut grant);
+        for id in self.unanswered.drain(..) {
+            if let Some(consumer) = self.all.get(&id).filter(|consumer| consumer.lent == 0) {
+                let (credit, kind) = (Credit::default(), GrantKind::Declined);
+                grant(
+                    consumer.queue,
+                    Grant {
+                        consumer: id,
+                        credit,
+                        kind,
+                    },
+                );
+            }
+        }
     }
 
     /// Splits what is left of the shared prefetch among the consumers that wait for it.
@@ -308,7 +329,7 @@ impl Consumers {
                 Grant {
                     consumer: id,
                     credit,
-                    is_permit: false,
+                    kind: GrantKind::Credit,
                 },
             );
         }

@@ -29,6 +29,7 @@ pub struct Search {
 impl Session {
     /// The replica that the attachment leads to has sent it away, or can't be reached.
     pub(super) fn seek_leader(&mut self, id: QueueId, named: Option<NodeId>) {
+        self.register();
         let Some(attachment) = self.attachments.get_mut(&id) else {
             return;
         };

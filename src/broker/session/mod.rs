@@ -4,24 +4,30 @@
 //! Its owner feeds it what the client and the queues say, calls `flush` once per turn, and passes
 //! its events on to the client. So one socket read becomes one request per queue.
 
+mod admission;
 mod attachment;
 mod confirms;
 mod consuming;
 mod credit;
 mod failover;
 mod misuse;
+mod moves;
 mod outbox;
 mod permit;
 mod publishing;
 mod router;
+mod subscribing;
+mod transaction;
 mod unsettled;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use self::admission::Admission;
 use self::attachment::{Attachment, Ending};
 pub use self::confirms::Confirm;
 use self::consuming::Consuming;
@@ -31,7 +37,10 @@ pub use self::misuse::Misuse;
 pub(super) use self::permit::Permits;
 pub use self::publishing::Content;
 use self::publishing::Publishing;
+pub(super) use self::transaction::TRANSACTIONS_SIZE_MAX;
+use self::transaction::Transaction;
 use super::{Client, Error, Mailbox, QueueEntry};
+use crate::message::Batch;
 use crate::queue::{
     Answer, Call, ChannelId, ConsumerId, Counts, Epoch, Inbox, News, Notice, QueueId,
 };
@@ -41,8 +50,12 @@ use crate::storage::Share;
 pub enum Event {
     Delivered(ConsumerId, Deliveries),
     Confirmed(Confirm),
-    /// The consumer's queue is gone or down.
+    /// Messages of a transaction that had no route.
+    Returned(Batch),
+    /// The consumer's queue is gone or down, or it may no longer read it.
     Cancelled(ConsumerId),
+    /// The consumer has held a delivery this long. It is cancelled, and what it held is requeued.
+    TimedOut(ConsumerId, Duration),
     /// Ends the one call that a session may have under way.
     Replied(Result<Reply, Error>),
 }
@@ -76,6 +89,7 @@ pub struct Session {
     /// Queues with messages that an alarm holds back.
     blocked: BTreeSet<QueueId>,
     consuming: Consuming,
+    transaction: Option<Box<Transaction>>,
     /// How many queues have yet to answer the current call.
     answers_awaited: usize,
     events: VecDeque<Event>,
@@ -102,6 +116,7 @@ impl Session {
             unsent_size: 0,
             blocked: BTreeSet::new(),
             consuming: Consuming::default(),
+            transaction: None,
             answers_awaited: 0,
             events: VecDeque::new(),
         }
@@ -113,7 +128,8 @@ impl Session {
 
     /// When `recheck` must be called at the latest.
     pub fn deadline(&self) -> Option<Instant> {
-        self.deadline.into_iter().chain(self.sweep_at).min()
+        let deadlines = [self.deadline, self.sweep_at, self.consuming.times_out_at];
+        deadlines.into_iter().flatten().min()
     }
 
     /// Published bytes that wait for credit, as of the last `flush`.
@@ -160,6 +176,8 @@ impl Session {
             .values()
             .for_each(|attachment| self.detach(attachment));
 
+        self.end_reply_queue();
+        self.transaction = None;
         let consumers = std::mem::take(&mut self.consuming).consumers;
         self.client
             .consumers
@@ -167,6 +185,11 @@ impl Session {
     }
 
     pub fn next_event(&mut self) -> Option<Event> {
+        if self.transaction.is_some() {
+            self.poll_commit();
+            return self.events.pop_front();
+        }
+
         let confirm = self
             .publishing
             .confirms
@@ -193,7 +216,11 @@ impl Session {
         }
 
         match news {
-            News::Stored(next) => drop(self.take_stored(queue, next, true)),
+            News::Stored(next) => {
+                attachment.has_answered = true;
+                self.take_stored(queue, next, true);
+            }
+            News::Refused(sequences) => attachment.outbox.note_refused(sequences),
             News::Settled => {
                 attachment.receipts_awaited = attachment.receipts_awaited.saturating_sub(1);
             }

@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::message::{Batch, BatchBuilder, Message};
-use crate::queue::{Action, PUBLISHER_MEMORY, Sequence};
+use crate::queue::{Action, MoveId, PUBLISHER_MEMORY, Sequence, Traits};
+use crate::storage::Ranges;
 
 /// What a channel may have on its way to one queue. Two journal batches' worth, so that one can
 /// fill while the other syncs.
@@ -29,16 +30,21 @@ pub struct Outbox {
     sent_size: usize,
     size: usize,
     next: Sequence,
+    /// The exceptions to the next confirm.
+    refused: Ranges,
 }
 
 struct Parcel {
     sequences: Range<Sequence>,
     size: usize,
-    is_persistent: bool,
+    traits: Traits,
     batches: SmallVec<[Batch; 1]>,
-    /// The messages' confirm numbers, for those that have one.
+    moves: Vec<Range<MoveId>>,
+    /// The confirm numbers of the last messages: all but those from before confirms were turned on.
     numbers: SmallVec<[Range<u64>; 1]>,
     first_sent_at: Option<Instant>,
+    /// Only for moves.
+    packed_at: Option<Instant>,
 }
 
 impl Outbox {
@@ -50,6 +56,7 @@ impl Outbox {
             sent_size: 0,
             size: 0,
             next,
+            refused: Ranges::default(),
         }
     }
 
@@ -65,20 +72,35 @@ impl Outbox {
     pub fn push(
         &mut self,
         message: &Message<'_>,
-        is_persistent: bool,
+        traits: Traits,
         numbers: Range<u64>,
         expected_more: impl FnOnce() -> usize,
     ) {
-        self.make_room(1, message.size(), is_persistent, numbers);
+        self.make_room(1, message.size(), traits, numbers);
         self.builder.push(message, expected_more);
     }
 
-    pub fn push_batch(&mut self, batch: Batch, is_persistent: bool, numbers: Range<u64>) {
+    /// Gives the last message its id. In one outbox, either all messages are moves or none.
+    pub fn mark_as_move(&mut self, id: MoveId) {
+        if let Some(parcel) = self.parcels.back_mut() {
+            parcel.packed_at.get_or_insert_with(Instant::now);
+            match parcel.moves.last_mut() {
+                Some(last) if last.end == id => last.end += 1,
+                _ => parcel.moves.push(id..id + 1),
+            }
+        }
+    }
+
+    pub fn oldest_move_at(&self) -> Option<Instant> {
+        self.parcels.front()?.packed_at
+    }
+
+    pub fn push_batch(&mut self, batch: Batch, traits: Traits, numbers: Range<u64>) {
         self.finish_packing();
         self.make_room(
             batch.count(),
             batch.size() + BATCH_OVERHEAD,
-            is_persistent,
+            traits,
             numbers,
         );
         self.parcels
@@ -88,11 +110,10 @@ impl Outbox {
     }
 
     #[inline]
-    fn make_room(&mut self, count: u64, size: usize, is_persistent: bool, numbers: Range<u64>) {
-        let fits =
-            |last: &Parcel| last.is_persistent == is_persistent && last.size < PARCEL_SIZE_MAX;
-        if self.sent == self.parcels.len() || !self.parcels.back().is_some_and(fits) {
-            self.start_parcel(is_persistent);
+    fn make_room(&mut self, count: u64, size: usize, traits: Traits, numbers: Range<u64>) {
+        let fits = |last: &mut Parcel| last.size < PARCEL_SIZE_MAX && last.traits.absorb(traits);
+        if self.sent == self.parcels.len() || !self.parcels.back_mut().is_some_and(fits) {
+            self.start_parcel(traits);
         }
 
         self.next += count;
@@ -108,16 +129,18 @@ impl Outbox {
         }
     }
 
-    fn start_parcel(&mut self, is_persistent: bool) {
+    fn start_parcel(&mut self, traits: Traits) {
         self.finish_packing();
         self.size += BATCH_OVERHEAD;
         self.parcels.push_back(Parcel {
             sequences: self.next..self.next,
             size: BATCH_OVERHEAD,
-            is_persistent,
+            traits,
             batches: SmallVec::new(),
             numbers: SmallVec::new(),
+            moves: Vec::new(),
             first_sent_at: None,
+            packed_at: None,
         });
     }
 
@@ -144,7 +167,8 @@ impl Outbox {
         let action = Action::Publish {
             first: parcel.sequences.start,
             awaited,
-            is_persistent: parcel.is_persistent,
+            traits: parcel.traits,
+            moves: parcel.moves.clone(),
         };
         self.sent += 1;
         self.sent_size += parcel.size;
@@ -163,9 +187,14 @@ impl Outbox {
         (self.sent, self.sent_size) = (0, 0);
     }
 
-    /// Lets go of the parcels that end by `next`, and reports their confirm numbers.
-    /// Returns how many messages that was.
-    pub fn release(&mut self, next: Sequence, mut numbers: impl FnMut(Range<u64>)) -> u64 {
+    pub fn note_refused(&mut self, sequences: Vec<Range<Sequence>>) {
+        self.refused = sequences.into();
+    }
+
+    /// Lets go of the parcels that end by `next`, and reports their confirm numbers, with whether
+    /// the queue refused them. Returns how many messages that was.
+    pub fn release(&mut self, next: Sequence, mut numbers: impl FnMut(Range<u64>, bool)) -> u64 {
+        let refused = std::mem::take(&mut self.refused);
         self.finish_packing();
 
         let mut count = 0;
@@ -180,7 +209,19 @@ impl Outbox {
             }
 
             count += parcel.sequences.end - parcel.sequences.start;
-            parcel.numbers.into_iter().for_each(&mut numbers);
+            if refused.within(parcel.sequences.clone()).next().is_none() {
+                parcel
+                    .numbers
+                    .into_iter()
+                    .for_each(|run| numbers(run, false));
+                continue;
+            }
+
+            let numbered: u64 = parcel.numbers.iter().map(|run| run.end - run.start).sum();
+            let sequences = parcel.sequences.end - numbered..;
+            for (number, sequence) in parcel.numbers.into_iter().flatten().zip(sequences) {
+                numbers(number..number + 1, refused.contains(sequence));
+            }
         }
         count
     }
@@ -193,7 +234,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn age_counts_from_the_first_send_however_many_follow() {
         let mut outbox = Outbox::new(0);
-        outbox.push_batch(Batch::of(["body"]), true, 0..0);
+        outbox.push_batch(Batch::of(["body"]), Traits::default(), 0..0);
         tokio::time::advance(PUBLISHER_MEMORY).await;
 
         for _ in 0..2 {

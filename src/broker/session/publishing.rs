@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::Session;
 use super::confirms::Confirms;
 use super::router::Router;
-use crate::broker::{Error, QueueEntry};
+use super::{Misuse, Session};
+use crate::broker::Error;
 use crate::message::{Batch, BatchBuilder, Message};
-use crate::queue::QueueId;
+use crate::queue::{QueueId, Traits};
 
 pub enum Content<'a> {
     /// A message to copy from a socket's buffer, and about how many more like it are there.
@@ -21,65 +21,67 @@ pub struct Publishing {
     pub router: Router,
     pub confirms: Option<Confirms>,
     /// Where the next message goes. The session is attached to each of these.
-    queues: Vec<QueueId>,
+    pub queues: Vec<QueueId>,
     next_queues: Vec<QueueId>,
     /// Consecutive messages for several queues, which will all share one buffer.
     shared: BatchBuilder,
     shared_numbers: Range<u64>,
-    shared_is_persistent: bool,
+    shared_traits: Traits,
     /// Over the session's life. No queue has been sent a higher number.
     pub published: u64,
     counted: u64,
 }
 
 impl Session {
-    pub fn enable_confirms(&mut self) {
+    pub fn enable_confirms(&mut self) -> Result<(), Error> {
+        if self.transaction.is_some() {
+            return Err(Misuse::TransactionsToConfirms.into());
+        }
+
         self.share_out();
         self.publishing.confirms.get_or_insert_default();
+        Ok(())
     }
 
-    /// Decides where the next `publish` goes. False if that is nowhere.
+    /// Decides where the next `publish` goes, by all but the body. False if that is nowhere.
     #[inline]
-    pub fn route(&mut self, exchange: &[u8], key: &[u8], properties: &[u8]) -> Result<bool, Error> {
-        if !self.publishing.router.repeats(&self.client, exchange, key) {
-            self.route_anew(exchange, key, properties)?;
+    pub fn route(&mut self, message: &Message<'_>) -> Result<bool, Error> {
+        if !self.publishing.router.repeats(&self.client, message) {
+            self.route_anew(message)?;
         }
         Ok(!self.publishing.queues.is_empty())
     }
 
-    fn route_anew(&mut self, exchange: &[u8], key: &[u8], properties: &[u8]) -> Result<(), Error> {
+    fn route_anew(&mut self, message: &Message<'_>) -> Result<(), Error> {
         let Publishing {
             router,
             next_queues,
             queues,
             ..
         } = &mut self.publishing;
-        router.route(&self.client, exchange, key, properties, next_queues)?;
+        router.route(&self.client, message, next_queues)?;
         if next_queues == queues {
             return Ok(());
         }
 
         self.share_out();
         let mut found = std::mem::take(&mut self.publishing.next_queues);
-        found.retain(|id| {
-            if self.attachments.contains_key(id) {
-                return true;
-            }
-            let queue = self.client.broker.catalog.read().queue(*id).cloned();
-            queue.is_some_and(|queue| {
-                self.attach(&queue);
-                true
-            })
-        });
+        found.retain(|id| self.attach_by_id(*id));
         self.publishing.next_queues = std::mem::replace(&mut self.publishing.queues, found);
         Ok(())
     }
 
-    /// Sends the next `publish` to one queue, whatever its name leads to.
-    pub(in crate::broker) fn route_to(&mut self, queue: &std::sync::Arc<QueueEntry>) {
-        self.forget_route();
-        self.attach(queue);
-        self.publishing.queues.push(queue.id);
+    /// False if the queue is gone.
+    #[inline]
+    pub(super) fn attach_by_id(&mut self, id: QueueId) -> bool {
+        if self.attachments.contains_key(&id) {
+            return true;
+        }
+
+        let mut unlisted = self.publishing.router.unlisted.iter();
+        let queue = unlisted.find(|queue| queue.id == id).cloned();
+        let queue = queue.or_else(|| self.client.broker.catalog.read().queue(id).cloned());
+        queue.inspect(|queue| self.attach(queue)).is_some()
     }
 
     pub(super) fn forget_route(&mut self) {
@@ -89,7 +91,11 @@ impl Session {
     }
 
     #[inline]
-    pub fn publish(&mut self, content: Content<'_>, is_persistent: bool) {
+    pub fn publish(&mut self, content: Content<'_>, traits: Traits) -> Result<(), Error> {
+        if self.transaction.is_some() {
+            return self.stage(content, traits);
+        }
+
         let publishing = &mut self.publishing;
         publishing.published += 1;
         let numbers = publishing.confirms.as_mut().map_or(0..0, |confirms| {
@@ -101,30 +107,29 @@ impl Session {
             (_, []) => self.client.broker.metrics.unroutable.inc(),
             (Content::Borrowed(message, more), [only]) => {
                 if let Some(attachment) = self.attachments.get_mut(only) {
-                    attachment
-                        .outbox
-                        .push(message, is_persistent, numbers, || more);
+                    attachment.outbox.push(message, traits, numbers, || more);
                     attachment.touch(&mut self.touched);
                 }
             }
             (Content::Borrowed(message, more), _) => {
-                if publishing.shared_is_persistent != is_persistent {
+                if !publishing.shared_traits.absorb(traits) {
                     self.share_out();
                 }
 
                 let publishing = &mut self.publishing;
                 if publishing.shared.is_empty() {
                     publishing.shared_numbers.start = numbers.start;
-                    publishing.shared_is_persistent = is_persistent;
+                    publishing.shared_traits = traits;
                 }
                 publishing.shared_numbers.end = numbers.end;
                 publishing.shared.push(message, || more);
             }
             (Content::Packed(batch), _) => {
                 self.share_out();
-                self.push_to_all(&batch, is_persistent, numbers);
+                self.push_to_all(&batch, traits, numbers);
             }
         }
+        Ok(())
     }
 
     /// Ends the turn's packing and counting.
@@ -152,16 +157,16 @@ impl Session {
                 publishing.shared.finish(),
                 publishing.shared_numbers.clone(),
             );
-            self.push_to_all(&batch, self.publishing.shared_is_persistent, numbers);
+            self.push_to_all(&batch, self.publishing.shared_traits, numbers);
         }
     }
 
-    fn push_to_all(&mut self, batch: &Batch, is_persistent: bool, numbers: Range<u64>) {
+    pub(super) fn push_to_all(&mut self, batch: &Batch, traits: Traits, numbers: Range<u64>) {
         for id in &self.publishing.queues {
             if let Some(attachment) = self.attachments.get_mut(id) {
                 attachment
                     .outbox
-                    .push_batch(batch.clone(), is_persistent, numbers.clone());
+                    .push_batch(batch.clone(), traits, numbers.clone());
                 attachment.touch(&mut self.touched);
             }
         }

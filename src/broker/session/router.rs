@@ -1,4 +1,4 @@
-//! Finds the queues for an exchange and a routing key, and remembers the last answer.
+//! Finds the queues for a message, and remembers the last answer.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,49 +6,69 @@ use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 
-use crate::broker::catalog::{Destination, ExchangeEntry};
-use crate::broker::{Client, Error};
+use crate::broker::catalog::{Catalog, Destination, ExchangeEntry, ExchangeId};
+use crate::broker::{Client, Error, QueueEntry, Right};
 use crate::exchange::ExchangeKind;
-use crate::message::Properties;
+use crate::message::{BLIND_COPIES, COPIES, Message, Properties};
 use crate::queue::QueueId;
 
 #[derive(Default)]
 pub struct Router {
+    pub may_use_internal: bool,
     /// The catalog's generation when the exchange was looked up, or `None` to look again.
     generation: Option<u64>,
     exchange: Vec<u8>,
-    sources: SmallVec<[Arc<ExchangeEntry>; 1]>,
+    sources: SmallVec<[Hop; 1]>,
+    has_topic_limits: bool,
     /// Messages not yet added to the exchange's count.
     uncounted: u64,
     key: Vec<u8>,
-    /// The exchanges that the last route went through, with their tables' versions.
-    visited: SmallVec<[(Arc<ExchangeEntry>, u64); 1]>,
+    /// The exchanges that the last route went through.
+    visited: SmallVec<[Hop; 1]>,
     is_reusable: bool,
     found: Vec<Destination>,
+    /// The queues of the last route that the catalog does not list.
+    pub unlisted: Vec<Arc<QueueEntry>>,
+}
+
+#[derive(Clone)]
+struct Hop {
+    entry: Arc<ExchangeEntry>,
+    alternate: Option<Arc<str>>,
+    /// Of its table, when it was read.
+    version: u64,
+}
+
+impl Hop {
+    fn new(catalog: &Catalog, entry: &Arc<ExchangeEntry>) -> Self {
+        Self {
+            entry: entry.clone(),
+            alternate: catalog.alternate_of(entry),
+            version: 0,
+        }
+    }
 }
 
 impl Router {
     pub fn forget(&mut self) {
-        self.generation = None;
+        (self.generation, self.is_reusable) = (None, false);
     }
 
     pub fn count_published(&mut self) {
         let messages = std::mem::take(&mut self.uncounted);
         if let Some(source) = self.sources.first().filter(|_| messages > 0) {
-            source.exchange.count_published(messages);
+            source.entry.exchange.count_published(messages);
         }
     }
 
     /// Whether the last route also holds for this message.
     #[inline]
-    pub fn repeats(&mut self, client: &Client, exchange: &[u8], key: &[u8]) -> bool {
+    pub fn repeats(&mut self, client: &Client, message: &Message<'_>) -> bool {
         let repeats = self.is_reusable
-            && self.key == key
-            && self.has_exchange(client, exchange)
-            && self
-                .visited
-                .iter()
-                .all(|(entry, version)| entry.exchange.version() == *version);
+            && !message.has_copies
+            && self.key == message.routing_key
+            && self.has_exchange(client, message.exchange)
+            && (self.visited.iter()).all(|hop| hop.entry.exchange.version() == hop.version);
 
         self.uncounted += u64::from(repeats);
         repeats
@@ -64,31 +84,39 @@ impl Router {
     pub fn route(
         &mut self,
         client: &Client,
-        exchange: &[u8],
-        key: &[u8],
-        properties: &[u8],
+        message: &Message<'_>,
         queues: &mut Vec<QueueId>,
     ) -> Result<(), Error> {
-        if !self.has_exchange(client, exchange) {
-            self.look_up(client, exchange)?;
+        self.find_exchange(client, message.exchange)?;
+
+        let properties = message
+            .has_copies
+            .then(|| Properties::parse(message.properties));
+        let headers = properties.and_then(Result::ok).map(|it| it.headers());
+        let mut keys = SmallVec::<[_; 4]>::from_elem(message.routing_key, 1);
+        if let Some(headers) = &headers {
+            keys.extend(headers.keys_in(COPIES).chain(headers.keys_in(BLIND_COPIES)));
+        }
+
+        self.is_reusable = false;
+        if let Some(source) = self.sources.first().filter(|_| self.has_topic_limits) {
+            for key in &keys {
+                client.check_topic_access(Right::Write, &source.entry.record.name, key)?;
+            }
         }
 
         self.uncounted += 1;
-        key.clone_into(&mut self.key);
+        message.routing_key.clone_into(&mut self.key);
+        self.is_reusable = !message.has_copies;
         self.visited.clear();
-        self.is_reusable = true;
+        self.visited.extend(self.sources.iter().cloned());
+        self.unlisted.clear();
         queues.clear();
 
-        if exchange.is_empty() {
-            let catalog = client.broker.catalog.read();
-            let named = str::from_utf8(key).map(|name| catalog.queues_named(client.vhost, name));
-            queues.extend(named.unwrap_or_default().first().map(|queue| queue.id));
-            return Ok(());
+        match message.exchange.is_empty() {
+            true => self.find_named(client, &keys, queues),
+            false => self.follow_bindings(client, &keys, message.properties, queues),
         }
-
-        self.visited
-            .extend(self.sources.iter().map(|source| (source.clone(), 0)));
-        self.follow_bindings(client, key, properties, queues);
         if queues.len() > 1 {
             queues.sort_unstable();
             queues.dedup();
@@ -96,68 +124,123 @@ impl Router {
         Ok(())
     }
 
-    /// Visits each exchange once, however the bindings between exchanges loop.
+    /// What the default exchange does.
+    fn find_named(&mut self, client: &Client, keys: &[&[u8]], queues: &mut Vec<QueueId>) {
+        let catalog = client.broker.catalog.read();
+
+        for name in keys.iter().filter_map(|key| str::from_utf8(key).ok()) {
+            if let Some(queue) = catalog.queues_named(client.vhost, name).first() {
+                queues.push(queue.id);
+            } else if let Some(queue) = client.find_reply_queue(name) {
+                queues.push(queue.id);
+                self.unlisted.push(queue);
+            }
+        }
+    }
+
+    /// Visits each exchange once, however bindings and alternate exchanges loop.
     fn follow_bindings(
         &mut self,
         client: &Client,
-        key: &[u8],
+        keys: &[&[u8]],
         properties: &[u8],
         queues: &mut Vec<QueueId>,
     ) {
-        let headers = || {
-            Properties::parse(properties)
-                .map(|found| found.headers())
-                .unwrap_or_default()
-        };
         let mut seen = BTreeSet::new();
 
         let mut next = 0;
-        while let Some((entry, version)) = self.visited.get_mut(next) {
+        while let Some(hop) = self.visited.get_mut(next) {
             next += 1;
-            *version = entry.exchange.version();
-            self.is_reusable &= entry.record.kind != ExchangeKind::Headers;
-            entry.exchange.route(key, headers, &mut self.found);
+            hop.version = hop.entry.exchange.version();
+            self.is_reusable &= hop.entry.routes_by_key_alone();
 
-            for destination in self.found.drain(..) {
+            let key_count = if hop.entry.takes_extra_keys() {
+                keys.len()
+            } else {
+                1
+            };
+            for key in &keys[..key_count] {
+                hop.entry.route(key, properties, &mut self.found);
+            }
+
+            let alternate = hop.alternate.as_ref().filter(|_| {
+                let catalog = client.broker.catalog.read();
+                !self.found.iter().any(|found| catalog.contains(*found))
+            });
+            match alternate.cloned() {
+                Some(name) if name.is_empty() => self.find_named(client, keys, queues),
+                Some(name) => {
+                    self.go_on_to(client, &client.broker.catalog.read(), &name, &mut seen)
+                }
+                None => {}
+            }
+
+            while let Some(destination) = self.found.pop() {
                 match destination {
                     Destination::Queue(id) => queues.push(id),
                     Destination::Exchange(id) => {
                         let catalog = client.broker.catalog.read();
-                        let named = catalog.exchange(id).map(|entry| {
-                            catalog.exchanges_named(entry.record.vhost, &entry.record.name)
-                        });
-
-                        let is_new = |entry: &&Arc<ExchangeEntry>| {
-                            self.sources.iter().all(|source| source.id != entry.id)
-                                && seen.insert(entry.id)
-                        };
-                        let new = named.unwrap_or_default().iter().filter(is_new);
-                        self.visited.extend(new.map(|entry| (entry.clone(), 0)));
+                        if let Some(entry) = catalog.exchange(id) {
+                            self.go_on_to(client, &catalog, &entry.record.name, &mut seen);
+                        }
                     }
                 }
             }
         }
     }
 
+    fn go_on_to(
+        &mut self,
+        client: &Client,
+        catalog: &Catalog,
+        name: &str,
+        seen: &mut BTreeSet<ExchangeId>,
+    ) {
+        for entry in catalog.exchanges_named(client.vhost, name) {
+            let is_source = self.sources.iter().any(|hop| hop.entry.id == entry.id);
+            if !is_source && seen.insert(entry.id) {
+                self.visited.push(Hop::new(catalog, entry));
+            }
+        }
+    }
+
+    /// Fails unless the client may publish to this exchange.
+    #[inline]
+    pub fn find_exchange(&mut self, client: &Client, exchange: &[u8]) -> Result<(), Error> {
+        match self.has_exchange(client, exchange) {
+            true => Ok(()),
+            false => self.look_up(client, exchange),
+        }
+    }
+
     fn look_up(&mut self, client: &Client, exchange: &[u8]) -> Result<(), Error> {
         self.count_published();
-        self.generation = None;
+        self.forget();
         self.sources.clear();
 
-        let catalog = client.broker.catalog.read();
+        // Read first, so that a change during the lookup leads to another.
+        let generation = client.broker.generation.load(Ordering::Acquire);
+        let name = String::from_utf8_lossy(exchange);
+        client.check_exchange_access(Right::Write, &name)?;
+
         if !exchange.is_empty() {
-            let name = String::from_utf8_lossy(exchange);
+            let catalog = client.broker.catalog.read();
             match catalog.exchanges_named(client.vhost, &name) {
                 [] => return Err(Error::NotFound(client.exchange_resource(&name))),
-                [first, ..] if first.record.is_internal => {
+                [first, ..] if first.record.is_internal && !self.may_use_internal => {
                     return Err(Error::InternalExchange(client.exchange_resource(&name)));
                 }
-                named => self.sources.extend(named.iter().cloned()),
+                named => self
+                    .sources
+                    .extend(named.iter().map(|entry| Hop::new(&catalog, entry))),
             }
         }
 
+        let is_topic = |hop: &Hop| hop.entry.record.kind == ExchangeKind::Topic;
+        self.has_topic_limits =
+            self.sources.first().is_some_and(is_topic) && client.has_topic_limits(&name);
         exchange.clone_into(&mut self.exchange);
-        self.generation = Some(client.broker.generation.load(Ordering::Acquire));
+        self.generation = Some(generation);
         Ok(())
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use tokio::time::Instant;
+
 use crate::queue::{ConsumerId, Incarnation, QueueId};
 use crate::storage::Position;
 
@@ -14,6 +16,8 @@ pub struct Held {
     /// `None` for a message that was fetched.
     pub consumer: Option<ConsumerId>,
     pub positions: Range<Position>,
+    /// When they are taken back.
+    pub deadline: Option<Instant>,
 }
 
 impl Held {
@@ -43,8 +47,13 @@ impl Unsettled {
         (tag >= end - held.count()).then_some(end)
     }
 
-    /// Removes and returns the first run of held tags within `tags`.
-    pub fn take(&mut self, tags: Range<u64>) -> Option<Held> {
+    /// Removes the runs that match, and returns each with the tag after its last.
+    pub fn extract(&mut self, matches: impl Fn(&Held) -> bool) -> Vec<(u64, Held)> {
+        self.runs.extract_if(.., |_, held| matches(held)).collect()
+    }
+
+    /// Removes the first run of held tags within `tags`, and returns it with its first tag.
+    pub fn take(&mut self, tags: Range<u64>) -> Option<(u64, Held)> {
         let (&end, run) = self.runs.range_mut(tags.start + 1..).next()?;
         let start = end - run.count();
         if start >= tags.end {
@@ -63,10 +72,8 @@ impl Unsettled {
             self.runs.insert(tags.start, Held { positions, ..whole });
         }
 
-        Some(Held {
-            positions: position(tags.start)..position(tags.end),
-            ..whole
-        })
+        let positions = position(tags.start)..position(tags.end);
+        Some((start.max(tags.start), Held { positions, ..whole }))
     }
 }
 
@@ -82,17 +89,18 @@ mod tests {
             incarnation: Incarnation(0),
             consumer: None,
             positions: 100..105,
+            deadline: None,
         };
         unsettled.insert(1, held);
 
-        assert_eq!(unsettled.take(3..4).unwrap().positions, 102..103);
+        assert_eq!(unsettled.take(3..4).unwrap().1.positions, 102..103);
         assert_eq!(unsettled.take(3..4), None);
         assert_eq!(
             [0, 2, 3, 4, 6].map(|tag| unsettled.run_end(tag)),
             [None, Some(3), None, Some(6), None]
         );
-        assert_eq!(unsettled.take(0..5).unwrap().positions, 100..102);
-        assert_eq!(unsettled.take(0..5).unwrap().positions, 103..104);
-        assert_eq!(unsettled.take(0..u64::MAX).unwrap().positions, 104..105);
+        assert_eq!(unsettled.take(0..5).unwrap().1.positions, 100..102);
+        assert_eq!(unsettled.take(0..5).unwrap().1.positions, 103..104);
+        assert_eq!(unsettled.take(0..u64::MAX).unwrap().1.positions, 104..105);
     }
 }

@@ -11,6 +11,7 @@ mod queues;
 mod removal;
 
 pub use self::bindings::{BindingEnds, Target};
+pub(super) use self::equivalence::type_name;
 pub use self::exchanges::ExchangeDeclaration;
 pub use self::home::Operation;
 pub use self::queues::QueueDeclaration;

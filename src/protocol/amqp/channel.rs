@@ -57,6 +57,7 @@ pub(super) enum Busy {
     Cancel { tag: Vec<u8>, no_wait: bool },
     Get,
     Qos,
+    Commit,
 }
 
 impl Channel {
@@ -181,7 +182,7 @@ impl Channel {
             if requeue {
                 Verdict::Requeue
             } else {
-                Verdict::Remove
+                Verdict::Reject
             }
         };
 
@@ -216,7 +217,7 @@ impl Channel {
         };
 
         match self.session.settle(DeliveryTag(tag), is_multiple, verdict) {
-            Ok(_) => Ok(true),
+            Ok(()) => Ok(true),
             Err(error) => Err(Box::<Exception>::from(error).during(ids)),
         }
     }
@@ -281,6 +282,7 @@ impl Channel {
         };
 
         match outcome {
+            _ if !matches!(self.state, State::Open) => Ok(()),
             Ok(Answer { frame, declared }) => {
                 self.last_declared = declared.or(self.last_declared.take());
                 if !no_wait {
@@ -316,7 +318,16 @@ impl Channel {
                         delivered_size += frames.output.pending() - before;
                     }
                 }
-                Event::Cancelled(id) => {
+                Event::Returned(batch) => frames.returned(&batch),
+                // A client that can't be told would go on waiting for deliveries.
+                Event::TimedOut(_, timeout) if is_open && !terms.hears_of_cancels => {
+                    self.fail(Code::PreconditionFailed.with(format!(
+                        "delivery acknowledgement on channel {} timed out. Timeout value used: {} ms.",
+                        frames.channel,
+                        timeout.as_millis()
+                    )))?;
+                }
+                Event::Cancelled(id) | Event::TimedOut(id, _) => {
                     if let Some(tag) = self
                         .forget_consumer(id)
                         .filter(|_| is_open && terms.hears_of_cancels)
@@ -328,7 +339,7 @@ impl Channel {
                     }
                 }
                 Event::Replied(reply) => {
-                    let Some((busy, ids)) = self.busy.take() else {
+                    let Some((busy, ids)) = self.busy.take().filter(|_| is_open) else {
                         continue;
                     };
                     match reply {
@@ -361,6 +372,7 @@ impl Channel {
                 frames.fetched(&found, saturate(remaining))
             }
             (Busy::Get, _) => frames.method(&Method::BasicGetEmpty),
+            (Busy::Commit, _) => frames.method(&Method::TxCommitOk),
             (Busy::Qos, _) => frames.method(&Method::BasicQosOk),
             (Busy::Consume { .. } | Busy::Operation { .. }, _) => {}
         }

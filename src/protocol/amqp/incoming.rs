@@ -3,7 +3,7 @@
 use super::codec::{BASIC_CLASS, ContentHeader, Frame, FrameKind};
 use super::exception::{Code, Exception, Outcome};
 use super::outgoing::Frames;
-use crate::broker::{Content, Session};
+use crate::broker::{Admission, Content, Session};
 use crate::message::{Format, Message, PartialMessage, Properties};
 
 const PUBLISH: (u16, u16) = (BASIC_CLASS, 40);
@@ -28,7 +28,7 @@ pub struct Incoming {
     key_start: usize,
     properties_start: usize,
     is_mandatory: bool,
-    is_persistent: bool,
+    admission: Admission,
     body_size: usize,
     partial: Option<PartialMessage>,
 }
@@ -75,7 +75,8 @@ impl Incoming {
         frames: &mut Frames<'_>,
     ) -> Outcome {
         let outcome = match (self.expects, frame.kind) {
-            (Expects::Header, FrameKind::Header) => match self.take_header(frame, arrival) {
+            (Expects::Header, FrameKind::Header) => match self.take_header(frame, arrival, session)
+            {
                 Ok(()) if self.body_size == 0 => self.take_body(&[], arrival, session, frames),
                 outcome => outcome,
             },
@@ -88,7 +89,12 @@ impl Incoming {
     }
 
     #[inline]
-    fn take_header(&mut self, frame: Frame<'_>, arrival: Arrival) -> Outcome {
+    fn take_header(
+        &mut self,
+        frame: Frame<'_>,
+        arrival: Arrival,
+        session: &mut Session,
+    ) -> Outcome {
         let header =
             ContentHeader::decode(frame.payload).map_err(|_| Exception::of_unknown_frame(frame))?;
         if header.class != BASIC_CLASS {
@@ -106,8 +112,12 @@ impl Incoming {
 
         let properties = Properties::parse(header.properties);
         let malformed = |error| Code::SyntaxError.with(format!("malformed properties: {error}"));
-        self.is_persistent = properties.map_err(malformed)?.is_persistent();
-        self.envelope.extend_from_slice(header.properties);
+        let exchange = &self.envelope[..self.key_start];
+        self.admission = session.admit(exchange, &properties.map_err(malformed)?)?;
+
+        let stored = self.admission.rewritten.as_deref();
+        self.envelope
+            .extend_from_slice(stored.unwrap_or(header.properties));
         self.body_size = header.body_size as usize;
         self.expects = Expects::Body;
         Ok(())
@@ -134,10 +144,12 @@ impl Incoming {
         let message = Message {
             format: Format::Amqp091,
             received_at_ms: arrival.unix_time_ms,
+            has_copies: self.admission.has_copies,
             exchange,
             routing_key,
             properties,
             body: piece,
+            ..Message::default()
         };
 
         let packed = match &mut self.partial {
@@ -153,25 +165,22 @@ impl Incoming {
         };
         self.expects = Expects::Method;
 
-        let is_returned = !session.route(exchange, routing_key, properties)? && self.is_mandatory;
+        let is_returned =
+            !session.route(&message)? && self.is_mandatory && !session.return_at_commit();
         let Some(batch) = packed else {
             if is_returned {
                 frames.unroutable(&message, None);
             }
             let wire_size = self.envelope.len() + piece.len() + FRAMING_SIZE;
             let content = Content::Borrowed(&message, arrival.unread_size / wire_size);
-            session.publish(content, self.is_persistent);
-            return Ok(());
+            return Ok(session.publish(content, self.admission.traits)?);
         };
 
         self.partial = None;
         if is_returned {
-            batch
-                .messages()
-                .for_each(|message| frames.unroutable(&message, Some(&batch)));
+            frames.returned(&batch);
         }
-        session.publish(Content::Packed(batch), self.is_persistent);
-        Ok(())
+        Ok(session.publish(Content::Packed(batch), self.admission.traits)?)
     }
 }
 

@@ -7,8 +7,8 @@ use super::codec::Method;
 use super::exception::{Code, Outcome};
 use super::outgoing::Frames;
 use crate::broker::{
-    BindingEnds, Client, Conditions, DeliveryTag, ExchangeDeclaration, QueueDeclaration, Socket,
-    Subscription, Target, Verdict,
+    BindingEnds, Client, Conditions, ExchangeDeclaration, QueueDeclaration, Socket, Subscription,
+    Target,
 };
 use crate::message::Table;
 
@@ -52,6 +52,7 @@ impl Channel {
             40 => self.exchange_method(method, frames.channel)?,
             50 => self.queue_method(method, frames.channel)?,
             60 => self.basic_method(method, frames)?,
+            90 => self.transaction_method(method, frames)?,
             _ => self.other_method(method, frames).map(|()| None)?,
         };
         self.busy = busy.map(|busy| (busy, ids));
@@ -75,20 +76,37 @@ impl Channel {
             }
             Method::AccessRequest { .. } => frames.method(&Method::AccessRequestOk { ticket: 1 }),
             Method::ConfirmSelect { no_wait } => {
-                self.session.enable_confirms();
+                self.session.enable_confirms()?;
                 if !no_wait {
                     frames.method(&Method::ConfirmSelectOk);
                 }
             }
-            Method::TxSelect => {
-                return Err(Code::NotImplemented.with("transactions are not supported"));
-            }
-            Method::TxCommit | Method::TxRollback => {
-                return Err(Code::PreconditionFailed.with("channel is not transactional"));
-            }
             _ => return unimplemented_method(),
         }
         Ok(())
+    }
+
+    fn transaction_method(
+        &mut self,
+        method: Method<'_>,
+        frames: &mut Frames<'_>,
+    ) -> Outcome<Option<Busy>> {
+        match method {
+            Method::TxSelect => {
+                self.session.enable_transactions()?;
+                frames.method(&Method::TxSelectOk);
+            }
+            Method::TxRollback => {
+                self.session.roll_back()?;
+                frames.method(&Method::TxRollbackOk);
+            }
+            Method::TxCommit => {
+                self.session.commit()?;
+                return Ok(Some(Busy::Commit));
+            }
+            _ => return unimplemented_method(),
+        }
+        Ok(None)
     }
 
     fn exchange_method(&mut self, method: Method<'_>, channel: u16) -> Outcome<Option<Busy>> {
@@ -274,17 +292,16 @@ impl Channel {
                 no_ack,
                 exclusive,
                 no_wait,
+                arguments,
                 ..
             } => {
-                let subscription = Subscription {
-                    prefetch: self.prefetch,
-                    is_auto_settled: no_ack,
-                    is_exclusive: exclusive,
-                };
-                let tag = self.new_consumer_tag(consumer_tag)?;
-                let queue = self.client.find_queue(&self.queue_name(queue)?)?;
+                let subscription = Subscription::new(self.prefetch, no_ack, exclusive);
+                let (tag, queue) = (
+                    self.new_consumer_tag(consumer_tag)?,
+                    self.queue_name(queue)?,
+                );
 
-                let id = self.session.subscribe(&queue, subscription);
+                let id = self.session.subscribe(&queue, subscription, &arguments)?;
                 self.consumer_tags.insert(id, tag.clone());
                 self.consumers.insert(tag, id);
                 Ok(Some(Busy::Consume { id, no_wait }))
@@ -301,14 +318,12 @@ impl Channel {
                 }))
             }
             Method::BasicGet { queue, no_ack } => {
-                let queue = self.client.find_queue(&self.queue_name(queue)?)?;
-                self.session.fetch(&queue, no_ack);
+                self.session.fetch(&self.queue_name(queue)?, no_ack)?;
                 Ok(Some(Busy::Get))
             }
             Method::BasicRecover { requeue: true }
             | Method::BasicRecoverAsync { requeue: true } => {
-                self.session
-                    .settle(DeliveryTag(0), true, Verdict::Requeue)?;
+                self.session.recover();
                 if let Method::BasicRecover { .. } = method {
                     frames.method(&Method::BasicRecoverOk);
                 }
@@ -396,7 +411,10 @@ async fn declare_queue(
     is_passive: bool,
     channel: u16,
 ) -> Outcome<Answer> {
-    let (name, counts) = if is_passive {
+    let (name, counts) = if let Some(counts) = client.declare_reply_queue(&declaration.name).await?
+    {
+        (declaration.name.into(), counts)
+    } else if is_passive {
         let queue = client.find_queue(&declaration.name)?;
         (queue.record.name.clone(), client.count(&queue).await?)
     } else {

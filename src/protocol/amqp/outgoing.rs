@@ -34,7 +34,7 @@ impl Frames<'_> {
                 exchange: message.exchange,
                 routing_key: message.routing_key,
             });
-            self.content(&message, Some(&deliveries.batch));
+            self.content(&message, deliveries.returns, Some(&deliveries.batch));
         }
     }
 
@@ -47,7 +47,13 @@ impl Frames<'_> {
                 routing_key: message.routing_key,
                 message_count,
             });
-            self.content(&message, Some(&deliveries.batch));
+            self.content(&message, deliveries.returns, Some(&deliveries.batch));
+        }
+    }
+
+    pub fn returned(&mut self, batch: &Batch) {
+        for message in batch.messages() {
+            self.unroutable(&message, Some(batch));
         }
     }
 
@@ -58,16 +64,16 @@ impl Frames<'_> {
             exchange: message.exchange,
             routing_key: message.routing_key,
         });
-        self.content(message, batch);
+        self.content(message, 0, batch);
     }
 
     /// `batch` is the one that the message lies in, if any.
     #[inline]
-    fn content(&mut self, message: &Message<'_>, batch: Option<&Batch>) {
+    fn content(&mut self, message: &Message<'_>, returns: u32, batch: Option<&Batch>) {
         let header = ContentHeader {
             class: BASIC_CLASS,
             body_size: message.body.len() as u64,
-            properties: message.properties,
+            properties: &message.shown_properties(returns),
         };
         header.write_frame(self.channel, self.output.buffer());
 

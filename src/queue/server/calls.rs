@@ -1,7 +1,7 @@
 //! The requests that get one answer each, and the point at which each may be carried out.
 
 use super::{QueueLog, Server, Waiting};
-use crate::queue::request::{Answer, Call, ChannelId, Epoch, News};
+use crate::queue::request::{Answer, Call, ChannelId, Epoch, Grant, GrantKind, News};
 use crate::queue::state::Command;
 
 impl Server {
@@ -12,10 +12,16 @@ impl Server {
         epoch: Epoch,
         call: Call,
     ) {
+        let must_wait = match call {
+            Call::Count | Call::Purge | Call::Evacuate => !self.expected.is_empty(),
+            Call::Delete(_) => !self.expected.is_empty() || !self.is_ready_to_go(),
+            _ => false,
+        };
+        if must_wait {
+            return self.postponed.push_back((channel, epoch, call));
+        }
+
         let ticket = match call {
-            Call::Count | Call::Purge | Call::Delete(_) if !self.expected.is_empty() => {
-                return self.postponed.push_back((channel, epoch, call));
-            }
             // The catalog makes a deletion final, so no later commit would expose a stale check.
             Call::Delete(_) => log.proof_of_lead(),
             _ => log.unapplied(),
@@ -35,7 +41,7 @@ impl Server {
         epoch: Epoch,
         call: Call,
     ) {
-        self.dispatch(log);
+        self.tend(log);
 
         match self.mark.pending().filter(|_| self.dispatcher.has_work()) {
             Some(ticket) => self.wait(ticket, Waiting::LateCall(channel, epoch, call)),
@@ -74,33 +80,49 @@ impl Server {
                 consumer,
                 is_exclusive,
                 is_metered,
+                priority,
                 credit,
             } => {
-                let key = (channel, consumer);
-                if !self.dispatcher.subscribe(key, is_exclusive, is_metered) {
+                let consumers = &mut self.dispatcher.consumers;
+                if (is_exclusive && self.profile.settings.has_single_active_consumer)
+                    || !consumers.subscribe((channel, consumer), priority, is_exclusive, is_metered)
+                {
                     return Some(Answer::InExclusiveUse);
                 }
-                self.dispatcher.grant(key, credit);
-                self.has_had_consumers = true;
+
+                let kind = GrantKind::Credit;
+                consumers.grant(
+                    channel,
+                    Grant {
+                        consumer,
+                        credit,
+                        kind,
+                    },
+                );
+                self.life.has_had_consumers = true;
                 self.note_holder(log, channel);
             }
             Call::Cancel(consumer) => {
-                self.dispatcher.cancel((channel, consumer));
+                self.dispatcher.consumers.cancel((channel, consumer));
                 self.rest_mark(log);
             }
             Call::Meter(consumers) => {
                 consumers
                     .into_iter()
-                    .for_each(|id| self.dispatcher.meter((channel, id)));
+                    .for_each(|id| self.dispatcher.consumers.meter((channel, id)));
             }
             Call::Fetch => {
+                self.life.unused_since = None;
                 self.dispatcher.fetch(channel);
                 self.note_holder(log, channel);
                 return None;
             }
             Call::Purge => {
-                let purged = self.dispatcher.take_ready();
-                log.propose(Command::Remove(purged.iter().collect()));
+                let (purged, kept) = (
+                    self.dispatcher.ready.take_all(),
+                    self.dead_letters.take_kept(),
+                );
+                self.remove(log, purged.iter().chain(kept.iter()).collect());
 
                 let answer = News::Answer(Answer::Purged(purged.count()));
                 self.send_once_durable(log, channel, answer);
@@ -108,10 +130,20 @@ impl Server {
             }
             Call::Delete(conditions) => {
                 let refusal = self.check(conditions).err();
-                self.is_condemned |= refusal.is_none();
+                self.life.is_condemned |= refusal.is_none();
                 return Some(refusal.map_or(Answer::Purged(self.counts().ready), Answer::Refused));
             }
-            Call::Count => return Some(Answer::Counts(self.counts())),
+            Call::Count => {
+                self.life.unused_since = None;
+                return Some(Answer::Counts(self.counts()));
+            }
+            Call::Evacuate => {
+                let ready = self.dispatcher.ready.take_all();
+                if !ready.is_empty() {
+                    self.move_out(log, ready.iter().collect(), None);
+                }
+                return Some(Answer::Counts(self.counts()));
+            }
         }
         Some(Answer::Done)
     }

@@ -2,27 +2,42 @@
 //! holds each reply back until what it promises is durable.
 
 mod calls;
+mod dead_letters;
+mod intake;
+mod life;
+mod limits;
+mod settling;
+mod single_active;
+mod timekeeping;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Context;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 use warren_cluster::NodeId;
 
-use super::QueueId;
-use super::dispatch::{Dispatcher, Outgoing};
+use self::dead_letters::DeadLetters;
+use self::intake::Publish;
+use self::life::Life;
+pub use self::life::{Conditions, Refusal};
+use self::timekeeping::Timekeeping;
+use super::arrivals::Arrivals;
+use super::dispatch::{Dispatcher, Outgoing, Pass, Ready, Time};
+use super::handle::Profile;
 use super::mark::Mark;
 use super::request::{
-    Action, Answer, Call, ChannelId, Counts, Epoch, Inbox, Incarnation, News, Notice, Request,
-    Sequence, Settlement,
+    Action, Answer, Call, ChannelId, ConsumerKey, Counts, Epoch, Inbox, Incarnation, News, Notice,
+    Request, Sequence,
 };
-use super::state::{Command, Enqueue, Outcome, QueueState};
+use super::settings::Settings;
+use super::state::{Command, Outcome, QueueState, Runs, Summary};
 use crate::log::{Log, Ticket};
-use crate::message::Batch;
+use crate::message::{Batch, Reason};
 use crate::storage::{Position, Ranges, Storage};
 
 /// How long a channel whose link broke keeps its deliveries, and waits before it gives up.
@@ -36,20 +51,8 @@ const RECLAIM_TIME: Duration = Duration::from_secs(2);
 
 type QueueLog = Log<QueueState>;
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Conditions {
-    pub if_unused: bool,
-    pub if_empty: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Refusal {
-    InUse,
-    NotEmpty,
-}
-
 pub struct Server {
-    id: QueueId,
+    profile: Profile,
     dispatcher: Dispatcher,
     mark: Mark,
     attachments: BTreeMap<ChannelId, Attachment>,
@@ -70,10 +73,21 @@ pub struct Server {
     may_be_held: bool,
     /// Calls whose answers depend on those channels.
     postponed: VecDeque<(ChannelId, Epoch, Call)>,
-    /// The position after the last message proposed.
-    proposed_tail: Position,
-    has_had_consumers: bool,
-    is_condemned: bool,
+    /// As of the last proposal.
+    arrivals: Arrivals,
+    /// The positions that have been proposed, and will be ready once that is applied.
+    claimed: VecDeque<Range<Position>>,
+    /// Since when the queue has been over a limit.
+    excess_since: Option<Instant>,
+    /// The next delivery waits for a sync.
+    is_held_by_mark: bool,
+    expiry: Timekeeping,
+    dead_letters: DeadLetters,
+    salt: u64,
+    active: Option<ConsumerKey>,
+    life: Life,
+    /// When there is next something to do, even if nothing happens.
+    next_poll_at: Option<Instant>,
 }
 
 struct Attachment {
@@ -93,32 +107,56 @@ enum Waiting {
     Call(ChannelId, Epoch, Call),
     /// For the deliveries that those lead to.
     LateCall(ChannelId, Epoch, Call),
+    Dead(Runs),
+    SelfDeletion,
 }
 
 impl Server {
     pub fn new(
-        id: QueueId,
+        profile: Profile,
         incarnation: Incarnation,
         log: &mut QueueLog,
         now: Instant,
         is_in_reach: impl Fn(ChannelId) -> bool,
     ) -> Self {
-        let state = log.machine();
-        let messages = state.messages();
-        let delivered_end = state.mark().min(messages.tail());
-        let may_be_held = messages.live().within(0..delivered_end).next().is_some();
-        let expected = state.holders().iter().filter(|id| is_in_reach(**id));
+        let (messages, summary) = (log.machine().messages(), log.machine().summary());
+        let delivered_end = summary.mark.min(&messages.tails().collect());
+        let may_be_held = delivered_end
+            .passed()
+            .any(|lane| messages.has_live_within(lane));
+        let expected = summary.holders.iter().filter(|id| is_in_reach(**id));
+        let channels = summary
+            .arrivals
+            .channels()
+            .chain(summary.holders.iter().copied());
+
+        let (mut living, mut dead_letters): (Ranges, DeadLetters) =
+            (messages.live().collect(), Default::default());
+        for (dead, _) in summary.dead.iter() {
+            living.remove(dead.clone());
+            dead_letters.note_death(dead.clone());
+            dead_letters.release(dead.clone());
+        }
+        let mut expiry = Timekeeping::default();
+        summary
+            .deadlines
+            .iter()
+            .for_each(|one| expiry.watch(log, one));
+
+        let ready = Ready::new(living, profile.settings.priorities);
+        let mut dispatcher = Dispatcher::new(incarnation, ready, delivered_end);
+        dispatcher.returns = summary.returns.clone();
+
+        // A copy that is served as it is may hold bodies that no applied command has added.
+        let mut arrivals = summary.arrivals.clone();
+        arrivals.skip_to(messages.tails());
 
         let mut server = Self {
-            id,
-            dispatcher: Dispatcher::new(incarnation, messages.live().clone(), delivered_end),
-            mark: Mark::new(state.mark()),
+            dispatcher,
+            mark: Mark::new(summary.mark.clone()),
             attachments: BTreeMap::new(),
             interrupted: BTreeMap::new(),
-            strays: state
-                .channels()
-                .map(|id| (id, now + PUBLISHER_MEMORY))
-                .collect(),
+            strays: channels.map(|id| (id, now + PUBLISHER_MEMORY)).collect(),
             deadline: None,
             waiting: VecDeque::new(),
             stored: BTreeMap::new(),
@@ -127,49 +165,61 @@ impl Server {
             expected_until: now + RECLAIM_TIME,
             may_be_held,
             postponed: VecDeque::new(),
-            proposed_tail: messages.tail(),
-            has_had_consumers: false,
-            is_condemned: false,
+            arrivals,
+            claimed: VecDeque::new(),
+            excess_since: None,
+            is_held_by_mark: false,
+            expiry,
+            dead_letters,
+            salt: profile.context.host.random.next_u64(),
+            active: summary.active,
+            life: Life::default(),
+            next_poll_at: None,
+            profile,
         };
-        server.mark.retreat(log, delivered_end);
+        server.configure(log, server.profile.settings.clone());
+        server.rest_mark(log);
         server.handle_timeout(log, now);
         server
     }
 
+    pub fn configure(&mut self, log: &mut QueueLog, settings: Arc<Settings>) {
+        let ready = &mut self.dispatcher.ready;
+        ready.keep_sizes(settings.size_max.is_some(), self.arrivals.next());
+        ready.measure(log.store());
+        self.profile.settings = settings;
+    }
+
+    /// Whether bodies will soon be asked for.
     pub fn has_readers(&self) -> bool {
         self.dispatcher.has_readers()
     }
 
-    /// Whether a channel has deleted the queue.
-    pub fn is_condemned(&self) -> bool {
-        self.is_condemned
-    }
-
     pub fn counts(&self) -> Counts {
-        self.dispatcher.counts()
-    }
-
-    /// Whether it had consumers, and none is left or may come back.
-    pub fn is_abandoned(&self) -> bool {
-        self.has_had_consumers && self.counts().consumers == 0 && self.interrupted.is_empty()
-    }
-
-    pub fn check(&self, conditions: Conditions) -> Result<(), Refusal> {
-        let counts = self.counts();
-        let mut attachments = self.attachments.values();
-        let is_used = counts.consumers > 0 || attachments.any(|one| one.has_absent_consumers);
-
-        if conditions.if_empty && counts.ready > 0 {
-            Err(Refusal::NotEmpty)
-        } else if conditions.if_unused && is_used {
-            Err(Refusal::InUse)
-        } else {
-            Ok(())
+        Counts {
+            ready: self.dispatcher.ready.count(),
+            unsettled: self.dispatcher.unsettled(),
+            consumers: self.dispatcher.consumers.count() as u64,
+            dead: self.dead_letters.count(),
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.deadline
+        self.deadline.into_iter().chain(self.next_poll_at).min()
+    }
+
+    fn wake_at(&mut self, at: Option<Instant>) {
+        self.next_poll_at = self.next_poll_at.into_iter().chain(at).min();
+    }
+
+    /// Whether its settings can be trusted. Until its node has caught up, a policy may be missing.
+    fn is_open(&self) -> bool {
+        self.profile.steward.is_some() && self.profile.context.is_open.load(Ordering::SeqCst)
+    }
+
+    /// Whether it may end messages that seem ready.
+    fn may_discard(&self) -> bool {
+        self.expected.is_empty() && self.is_open()
     }
 
     pub fn handle_request(&mut self, log: &mut QueueLog, request: Request, inbox: Arc<dyn Inbox>) {
@@ -178,13 +228,14 @@ impl Server {
         match self.attachments.get(&channel).map(|known| known.epoch) {
             Some(known) if known > epoch => return,
             Some(known) if known == epoch => {}
-            None if !request.needs_reply() => return,
+            None if !request.needs_reply() => {
+                self.expected.remove(&channel);
+                return;
+            }
             _ => {
                 // A channel that resumes then reclaims what it still holds.
-                self.dispatcher.cancel_all(channel);
-                self.dispatcher.requeue_all(channel);
+                self.send_away(channel);
                 self.interrupted.remove(&channel);
-                self.expected.remove(&channel);
 
                 let was_remembered = self
                     .attachments
@@ -205,26 +256,23 @@ impl Server {
             Action::Publish {
                 first,
                 awaited,
-                is_persistent,
+                traits,
+                moves,
             } => {
-                let is_mirrored = log.is_mirrored();
-                let has_room_for_transient = log.machine().messages().has_room_for_transient();
-                let position_min = self.proposed_tail;
-                self.proposed_tail += request.batches.iter().map(Batch::count).sum::<u64>();
                 self.attachments
                     .entry(channel)
                     .and_modify(|known| known.is_remembered = true);
 
-                log.propose(Command::Enqueue(Enqueue {
+                let batches = request.batches;
+                let publish = Publish {
                     channel,
                     first,
-                    // Nothing overtakes on the way to a local queue, but its replay lacks
-                    // transient messages.
-                    awaited: if is_mirrored { awaited } else { first },
-                    position_min,
-                    is_persistent: is_persistent || is_mirrored || !has_room_for_transient,
-                    batches: request.batches,
-                }));
+                    awaited,
+                    traits,
+                    moves,
+                    batches,
+                };
+                self.take_in(log, publish);
             }
             Action::Settle(settlement) => self.settle(log, channel, settlement),
             Action::Resume {
@@ -232,6 +280,7 @@ impl Server {
                 held,
                 consumers,
             } => {
+                self.expected.remove(&channel);
                 self.send(channel, News::Resumed);
                 if incarnation == self.dispatcher.incarnation() {
                     held.into_iter()
@@ -259,6 +308,7 @@ impl Server {
             }
             Action::Detach => {
                 if self.detach(log, channel) {
+                    self.arrivals.forget(channel);
                     log.propose(Command::Forget(channel));
                 }
             }
@@ -289,6 +339,7 @@ impl Server {
         }
 
         for (channel, _) in self.strays.extract_if(.., is_due) {
+            self.arrivals.forget(channel);
             log.propose(Command::Forget(channel));
         }
         if self.expected_until <= now {
@@ -315,11 +366,22 @@ impl Server {
         self.tell_all(news);
 
         for channel in std::mem::take(&mut self.attachments).into_keys() {
-            self.dispatcher.cancel_all(channel);
-            self.dispatcher.requeue_all(channel);
+            self.send_away(channel);
         }
         self.interrupted.clear();
-        self.has_had_consumers = false;
+        self.life.has_had_consumers = false;
+    }
+
+    /// Ends a channel's consumers and takes its deliveries, through no fault of theirs.
+    fn send_away(&mut self, channel: ChannelId) {
+        self.dispatcher.cancel_all(channel);
+        let held = self.dispatcher.release_all(channel);
+        self.make_ready(held);
+    }
+
+    pub fn seal(&mut self, is_sealed: bool) {
+        self.dismiss_all(|| News::Down);
+        self.life.is_sealed = is_sealed;
     }
 
     /// Leaves the log as exact as it can be, before the node stops.
@@ -328,21 +390,58 @@ impl Server {
         self.mark.retreat(log, self.dispatcher.delivered_end());
     }
 
+    /// Gives a local log all that a leader needs to carry on where this server stops.
+    pub fn prepare_to_mirror(&mut self, log: &mut QueueLog) {
+        let attached = self.attachments.keys().copied();
+        let holders = attached.filter(|channel| self.dispatcher.holds_any(*channel));
+        let absent = self.interrupted.keys().copied();
+
+        log.propose(Command::Restate(Box::new(Summary {
+            holders: holders
+                .chain(absent)
+                .chain(self.dispatcher.consumers.channels())
+                .collect(),
+            mark: self.dispatcher.delivered_end().clone(),
+            active: self.active,
+            first_incarnation: self.dispatcher.incarnation().0,
+            ..log.machine().summary().clone()
+        })));
+    }
+
     /// Acts on what the log and the store have finished. True if that has made more work.
     pub fn poll(&mut self, log: &mut QueueLog, context: &mut Context<'_>) -> bool {
+        self.next_poll_at = None;
         self.take_outcomes(log);
-        while self.expected.is_empty()
-            && let Some((channel, epoch, call)) = self.postponed.pop_front()
-        {
+        self.poll_receipts(log, context);
+        for (channel, epoch, call) in std::mem::take(&mut self.postponed) {
             if self.is_current(channel, epoch) {
                 self.admit_call(log, channel, epoch, call);
             }
         }
 
         self.mark.poll(log, context);
-        self.dispatch(log);
+        self.tend(log);
 
-        self.release_waiting(log, context) | self.mark.poll(log, context)
+        let has_more = self.release_waiting(log, context) | self.mark.poll(log, context);
+        let has_new_mover = self.ship_dead_letters(log);
+        self.delete_if_spent(log);
+        has_more || has_new_mover || log.has_applied()
+    }
+
+    /// Brings what is ready up to date, and hands it out.
+    fn tend(&mut self, log: &mut QueueLog) {
+        if !self.dispatcher.has_unreadable() {
+            self.dispatcher.ready.measure(log.store());
+        }
+        self.choose_active(log);
+
+        let time = self.read_time();
+        if let Some(time) = time {
+            self.expire(log, time);
+        }
+        self.dispatch(log, time);
+        self.note_offer();
+        self.drop_excess(log);
     }
 
     pub fn release_confirms(
@@ -356,6 +455,10 @@ impl Server {
             && (!log.is_durable() || storage.poll_room(context).is_ready())
         {
             while let Some((channel, next)) = self.stored.pop_first() {
+                let refused: Vec<_> = self.arrivals.refused(channel).collect();
+                if !refused.is_empty() {
+                    self.send(channel, News::Refused(refused));
+                }
                 self.send(channel, News::Stored(next));
             }
         }
@@ -363,14 +466,26 @@ impl Server {
 
     fn take_outcomes(&mut self, log: &mut QueueLog) {
         while let Some((ticket, outcome)) = log.next_applied() {
-            if let Outcome::Enqueued {
-                channel,
-                next,
-                positions,
-            } = outcome
-            {
-                self.dispatcher.add(positions);
-                self.wait(ticket, Waiting::Stored(channel, next));
+            match outcome {
+                Outcome::Enqueued(enqueue) => {
+                    self.redeem_claim(&enqueue);
+                    self.expiry.note_enqueued(log, &enqueue.deadlines);
+                    if let Some((dead, _)) = enqueue.dead {
+                        self.dead_letters.note_death(dead.clone());
+                        self.wait(ticket, Waiting::Dead([dead].into()));
+                    }
+
+                    let arrival = enqueue.arrival;
+                    self.wait(
+                        ticket,
+                        Waiting::Stored(arrival.channel, arrival.sequences.end),
+                    );
+                }
+                Outcome::Killed(runs) => self.wait(ticket, Waiting::Dead(runs)),
+                Outcome::Ignored => {
+                    tracing::error!(queue = %self.profile.id, "the log has ignored an enqueue");
+                }
+                Outcome::Other => {}
             }
         }
     }
@@ -398,10 +513,14 @@ impl Server {
                 }
                 Waiting::LateCall(channel, epoch, call) if self.is_current(channel, epoch) => {
                     self.mark.poll(log, context);
-                    self.dispatch(log);
+                    self.tend(log);
                     self.answer(log, channel, call);
                     has_called = true;
                 }
+                Waiting::Dead(runs) => runs
+                    .into_iter()
+                    .for_each(|run| self.dead_letters.release(run)),
+                Waiting::SelfDeletion => self.finish_self_deletion(),
                 Waiting::News(..) | Waiting::Call(..) | Waiting::LateCall(..) => {}
             }
         }
@@ -414,41 +533,16 @@ impl Server {
             && !self.interrupted.contains_key(&channel)
     }
 
-    fn settle(&mut self, log: &mut QueueLog, channel: ChannelId, settlement: Settlement) {
-        if settlement.incarnation == self.dispatcher.incarnation() {
-            let mut removed = SmallVec::new();
-            for range in settlement.removed {
-                self.dispatcher
-                    .release(channel, range, |part| removed.push(part));
-            }
-            if !removed.is_empty() {
-                log.propose(Command::Remove(removed));
-            }
-
-            for range in settlement.requeued {
-                self.dispatcher.requeue(channel, range);
-            }
-        }
-
-        for grant in settlement.grants {
-            if grant.is_permit {
-                self.dispatcher.permit((channel, grant.consumer));
-            }
-            self.dispatcher
-                .grant((channel, grant.consumer), grant.credit);
-        }
-        if settlement.wants_receipt {
-            self.send_once_durable(log, channel, News::Settled);
-        }
-    }
-
     /// True if the log remembers the channel.
     fn detach(&mut self, log: &mut QueueLog, channel: ChannelId) -> bool {
         let attachment = self.attachments.remove(&channel);
         self.interrupted.remove(&channel);
         self.stored.remove(&channel);
+        self.expected.remove(&channel);
         self.dispatcher.cancel_all(channel);
-        self.dispatcher.requeue_all(channel);
+
+        let held = self.dispatcher.release_all(channel);
+        self.take_back(log, held);
         self.rest_mark(log);
         attachment.is_some_and(|attachment| attachment.is_remembered)
     }
@@ -459,37 +553,44 @@ impl Server {
         }
     }
 
-    /// Removes messages that can't be read, and of which no other copy exists.
-    pub fn give_up(&mut self, log: &mut QueueLog, lost: &Ranges) {
-        for range in lost.iter() {
-            self.dispatcher.withdraw(range.clone());
-            for channel in self.attachments.keys() {
-                self.dispatcher.release(*channel, range.clone(), drop);
-            }
-        }
-        log.propose(Command::Remove(lost.iter().collect()));
-    }
-
     /// Delivers nothing from a message on that only another replica can read.
     pub fn stop_at(&mut self, unreadable: Option<Position>) {
         self.dispatcher.stop_at(unreadable);
     }
 
-    fn dispatch(&mut self, log: &mut QueueLog) {
+    fn dispatch(&mut self, log: &mut QueueLog, time: Option<Time>) {
+        self.is_held_by_mark = false;
         if !self.dispatcher.has_readers() || (self.may_be_held && !self.expected.is_empty()) {
             return;
         }
 
-        let limit = self.mark.limit(log);
         let mut outgoing = std::mem::take(&mut self.outgoing);
-        self.dispatcher.dispatch(log.store(), limit, &mut outgoing);
+        let mut pass = Pass {
+            mark: self.mark.limit(log),
+            store: log.store(),
+            time,
+            out: &mut outgoing,
+            expired: Runs::new(),
+            is_held_by_mark: false,
+            next_at: None,
+        };
+        self.dispatcher.dispatch(&mut pass);
+
+        let Pass {
+            expired,
+            is_held_by_mark,
+            next_at,
+            ..
+        } = pass;
+        self.is_held_by_mark = is_held_by_mark;
+        self.wake_at(next_at);
+        self.kill(log, expired, Reason::Expired);
+
         for (channel, news, batches) in outgoing.drain(..) {
             self.send_with(channel, news, batches);
         }
         self.outgoing = outgoing;
-
-        let (next, delivered) = (self.dispatcher.next_new(), self.dispatcher.delivered());
-        self.mark.keep_ahead(log, next, delivered);
+        self.mark.keep_ahead(log, &self.dispatcher);
     }
 
     fn send_once_durable(&mut self, log: &mut QueueLog, channel: ChannelId, news: News) {
@@ -505,7 +606,7 @@ impl Server {
     fn send_with(&self, channel: ChannelId, news: News, batches: SmallVec<[Batch; 1]>) {
         if let Some(attachment) = self.attachments.get(&channel) {
             attachment.inbox.notify(Notice {
-                queue: self.id,
+                queue: self.profile.id,
                 channel,
                 epoch: attachment.epoch,
                 news,

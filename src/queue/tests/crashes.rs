@@ -211,7 +211,7 @@ impl Traffic {
 
     fn grant(&self, client: &Client) {
         let grant = Grant {
-            is_permit: false,
+            kind: GrantKind::Credit,
             consumer: CONSUMER,
             credit: Credit {
                 messages: self.below(40),

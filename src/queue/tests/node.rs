@@ -15,7 +15,7 @@ use warren_cluster::host::{Access, Disk};
 use warren_cluster::{Boot, NodeId};
 
 use crate::log::{Log, Replay};
-use crate::message::{BatchBuilder, Format, Message};
+use crate::message::{BatchBuilder, Message};
 use crate::queue::*;
 use crate::storage::{Limits, LockedDirectory, OpenError, Position, Storage};
 
@@ -64,6 +64,7 @@ pub fn boot<T>(
             queues: BTreeMap::new(),
             context: Arc::new(QueueContext {
                 is_stopping: false.into(),
+                is_open: true.into(),
                 host,
                 storage,
                 metrics: Metrics::new(&registry)?,
@@ -126,7 +127,8 @@ impl Node {
         let setup = Setup {
             id,
             log,
-            on_self_deletion: None,
+            settings: Arc::default(),
+            steward: None,
         };
         self.queues
             .insert(id, Queue::start(&self.context, 0, setup));
@@ -168,12 +170,9 @@ impl Channel {
         let mut batch = BatchBuilder::default();
         for number in numbers.clone() {
             let message = Message {
-                format: Format::Amqp091,
-                received_at_ms: 0,
-                exchange: b"",
-                routing_key: b"",
                 properties: &[0, 0],
                 body: &body(number, size),
+                ..Message::default()
             };
             batch.push(&message, || 0);
         }
@@ -181,7 +180,11 @@ impl Channel {
         let mut request = self.request(Action::Publish {
             first: self.next,
             awaited: 0,
-            is_persistent,
+            traits: Traits {
+                is_persistent,
+                ..Traits::default()
+            },
+            moves: Vec::new(),
         });
         request.batches.push(batch.finish());
         self.queue.send(request, &self.inbox);
@@ -202,6 +205,7 @@ impl Channel {
             consumer: CONSUMER,
             is_exclusive: false,
             is_metered: false,
+            priority: 0,
             credit: Credit {
                 messages,
                 bytes: i64::MAX,

@@ -1,22 +1,23 @@
 //! The live messages of one queue, by position, wherever their bodies are.
 //!
 //! Any live position can be read without being consumed, and removed, whether it is in memory or
-//! paged out. Bodies go to segments in order, so a backlog costs one entry per segment.
+//! paged out. Each lane pages by itself, and exists once a position in it has been used.
 
 mod chunks;
+mod lane;
 mod paging;
 mod segment;
 mod snapshot;
 
-use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use self::chunks::Chunks;
-use self::paging::Paging;
-use self::segment::SegmentFile;
-pub use self::snapshot::StoreSnapshot;
-use super::{LogId, Position, Ranges, Share, Storage};
+use serde::{Deserialize, Serialize};
+
+use self::lane::Lane;
+use self::snapshot::LaneSnapshot;
+use super::{Cursors, LaneId, LogId, Position, Ranges, Snapshot, Storage};
 use crate::message::Batch;
 
 /// Past this many separate runs of transient messages, more are kept as if persistent, so that
@@ -26,160 +27,194 @@ const TRANSIENT_PIECES_MAX: usize = 4096;
 pub struct MessageStore {
     storage: Storage,
     log: LogId,
-    live: Ranges,
-    /// The live messages that need not outlast the process.
-    transient: Ranges,
-    tail: Position,
-    /// Bodies that no segment holds yet.
-    fresh: Chunks,
-    /// Bodies read back from segments.
-    cached: Chunks,
-    /// By first position.
-    segments: BTreeMap<Position, Segment>,
-    /// The position after the last one read.
-    cursor: Position,
-    /// Bodies before this were in the last snapshot already.
-    snapshot_tail: Position,
-    paging: Paging,
-    share: Share,
+    /// In order.
+    lanes: Vec<Lane>,
 }
 
-struct Segment {
-    file: Arc<SegmentFile>,
-    /// Counts writes that are planned but not done.
-    planned: Extent,
-    written: Extent,
-    stored: u64,
-    live: u64,
-    /// A snapshot has named it, so only a checkpoint may remove the file.
-    is_named: bool,
-    is_sealed: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Extent {
-    end: Position,
-    size: u64,
-}
+#[derive(Serialize, Deserialize)]
+pub struct StoreSnapshot(Vec<LaneSnapshot>);
 
 impl MessageStore {
     pub fn new(storage: &Storage, log: LogId) -> Self {
         Self {
             storage: storage.clone(),
             log,
-            live: Ranges::default(),
-            transient: Ranges::default(),
-            tail: 0,
-            fresh: Chunks::default(),
-            cached: Chunks::default(),
-            segments: BTreeMap::new(),
-            cursor: 0,
-            snapshot_tail: 0,
-            paging: Paging::default(),
-            share: Share::new(storage.budget()),
+            lanes: Vec::new(),
         }
     }
 
-    pub fn live(&self) -> &Ranges {
-        &self.live
+    pub fn restore(storage: &Storage, log: LogId, snapshot: StoreSnapshot) -> io::Result<Self> {
+        let restore = |lane| Lane::restore(storage, log, lane);
+
+        Ok(Self {
+            lanes: snapshot
+                .0
+                .into_iter()
+                .map(restore)
+                .collect::<Result<_, _>>()?,
+            ..Self::new(storage, log)
+        })
     }
 
-    /// The position that the next message gets.
-    pub fn tail(&self) -> Position {
-        self.tail
+    /// Describes the persistent messages as they are now. `encode` makes the log's whole state.
+    pub fn snapshot(&mut self, encode: impl FnOnce(StoreSnapshot) -> Vec<u8>) -> Snapshot {
+        let mut whole = Snapshot::default();
+        let lanes = self.lanes.iter_mut().map(|lane| lane.snapshot(&mut whole));
+
+        whole.state = encode(StoreSnapshot(lanes.collect())).into();
+        whole
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = Range<Position>> {
+        self.lanes.iter().flat_map(|lane| lane.live.iter())
+    }
+
+    /// The live parts of some positions, which lie in one lane.
+    pub fn live_within(&self, bounds: Range<Position>) -> impl Iterator<Item = Range<Position>> {
+        let lane = self.find(bounds.start).ok().map(|index| &self.lanes[index]);
+        lane.into_iter()
+            .flat_map(move |lane| lane.live.within(bounds.clone()))
+    }
+
+    pub fn has_live_within(&self, bounds: Range<Position>) -> bool {
+        self.live_within(bounds).next().is_some()
+    }
+
+    pub fn live_count(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.live.count()).sum()
+    }
+
+    /// In each lane, the position that the next message gets.
+    pub fn tails(&self) -> impl Iterator<Item = Position> {
+        self.lanes.iter().map(|lane| lane.tail)
+    }
+
+    pub fn tail(&self, lane: LaneId) -> Position {
+        let found = self.find(lane.start());
+        found.map_or(lane.start(), |index| self.lanes[index].tail)
     }
 
     pub fn has_persistent(&self) -> bool {
-        self.live.count() > self.transient.count()
+        let mut lanes = self.lanes.iter();
+        lanes.any(|lane| lane.live.count() > lane.transient.count())
     }
 
     pub fn has_room_for_transient(&self) -> bool {
-        self.transient.pieces() < TRANSIENT_PIECES_MAX
+        let pieces = self.lanes.iter().map(|lane| lane.transient.pieces());
+        pieces.sum::<usize>() < TRANSIENT_PIECES_MAX
     }
 
-    /// Leaves the positions before `position` unused, if they are still to come.
-    pub fn skip_to(&mut self, position: Position) {
-        self.tail = self.tail.max(position);
+    /// Makes the transient messages persistent, as of the next checkpoint.
+    pub fn keep_all(&mut self) {
+        for lane in &mut self.lanes {
+            if !std::mem::take(&mut lane.transient).is_empty() {
+                lane.paging.want_checkpoint();
+            }
+        }
+    }
+
+    /// Leaves the positions before these unused, if they are still to come.
+    pub fn skip_to(&mut self, positions: &Cursors) {
+        positions
+            .iter()
+            .for_each(|position| self.lane(position).skip_to(position));
     }
 
     /// Adds messages from a position on, but for those whose positions are already past.
-    pub fn append_at(&mut self, first: Position, mut batch: Batch, is_persistent: bool) {
-        if first < self.tail {
-            batch.split_to(self.tail - first, usize::MAX);
-        }
-        self.skip_to(first);
-
-        let count = batch.count();
-        if count == 0 {
-            return;
-        }
-
-        let positions = self.tail..self.tail + count;
-        self.tail = positions.end;
-        self.fresh.insert((positions.start, batch), count);
-        if !is_persistent {
-            self.transient.insert(positions.clone());
-        }
-        self.live.insert(positions);
+    pub fn append_at(&mut self, first: Position, batch: Batch, is_persistent: bool) {
+        self.lane(first).append_at(first, batch, is_persistent);
     }
 
     /// Live messages from the start of `positions`, which must all be live, or `None` while they
     /// are being fetched. The last may overshoot `size_max`.
     pub fn read(&mut self, positions: Range<Position>, size_max: usize) -> Option<Batch> {
-        let found = self.find(positions.clone(), size_max);
-
-        self.cursor = positions.start + found.as_ref().map_or(0, Batch::count);
-        self.paging.note_read(found.is_some());
-        found
+        self.lane(positions.start).read(positions, size_max)
     }
 
-    /// As `read`, for a second reader, which leaves the first one's reading ahead alone.
+    /// As `read`, for other readers, which leave the first one's reading ahead alone.
     pub fn read_aside(&mut self, positions: Range<Position>, size_max: usize) -> Option<Batch> {
-        let found = self.find(positions.clone(), size_max);
-        if found.is_none() {
-            self.paging.note_miss_aside(positions.start);
-        }
-        found
+        self.lane(positions.start).read_aside(positions, size_max)
     }
 
-    fn find(&mut self, positions: Range<Position>, size_max: usize) -> Option<Batch> {
-        let found = self.fresh.read(positions.clone(), size_max);
-        found.or_else(|| self.cached.read(positions, size_max))
-    }
-
-    /// Drops every message, and starts again from the first position.
-    pub fn clear(&mut self) {
-        self.remove(0..self.tail);
-        (self.tail, self.cursor, self.snapshot_tail) = (0, 0, 0);
-        self.paging.start_over();
-    }
-
+    /// The positions lie in one lane.
     pub fn remove(&mut self, positions: Range<Position>) {
-        let mut emptied = Vec::new();
-
-        self.live.take(positions, |part| {
-            self.transient.remove(part.clone());
-            self.fresh.release(part.clone());
-            self.cached.release(part.clone());
-
-            let overlapping = self.segments.range_mut(..part.end).rev();
-            for (&first, segment) in overlapping.take_while(|(_, s)| s.planned.end > part.start) {
-                segment.live -= segment.planned.end.min(part.end) - first.max(part.start);
-                emptied.extend((segment.live == 0).then_some(first));
-                self.paging.note_removal();
-            }
-        });
-
-        for first in emptied {
-            if let Some(segment) = self.segments.remove(&first) {
-                self.paging.discard(segment);
-            }
+        if let Ok(index) = self.find(positions.start) {
+            self.lanes[index].remove(positions);
         }
     }
 
-    /// The segment that holds a position, and its first position.
-    fn segment_of(&self, position: Position) -> Option<(Position, &Segment)> {
-        let (&first, segment) = self.segments.range(..=position).next_back()?;
-        (position < segment.planned.end).then_some((first, segment))
+    /// Drops every message, and starts again from the first positions.
+    pub fn clear(&mut self) {
+        self.lanes.iter_mut().for_each(Lane::clear);
+    }
+
+    /// Drops every message, and removes the segments that no snapshot has named.
+    pub async fn erase(&mut self) {
+        for lane in &mut self.lanes {
+            lane.erase().await;
+        }
+    }
+
+    /// Takes in the file work that has finished. Reads that missed may now succeed.
+    pub fn poll_finished(&mut self, context: &mut Context<'_>) {
+        for lane in &mut self.lanes {
+            lane.poll_finished(context);
+        }
+    }
+
+    /// Starts the file work that is due. Ready if `poll_finished` has something to take in.
+    ///
+    /// A store that `has_readers` keeps more in memory, since that will soon be asked for.
+    pub fn poll_started(&mut self, has_readers: bool, context: &mut Context<'_>) -> Poll<()> {
+        let mut started = Poll::Pending;
+        for lane in &mut self.lanes {
+            if lane.poll_started(has_readers, context).is_ready() {
+                started = Poll::Ready(());
+            }
+        }
+        started
+    }
+
+    /// Whether publishers should wait for paging to catch up.
+    pub fn is_behind(&self) -> bool {
+        self.lanes.iter().any(Lane::is_behind)
+    }
+
+    /// Live messages that damage has made unreadable. The caller should remove them.
+    pub fn take_lost(&mut self) -> Ranges {
+        let mut lost = Ranges::default();
+        for lane in &mut self.lanes {
+            if let Some(ranges) = lane.take_lost() {
+                lost.extend(ranges.iter());
+            }
+        }
+        lost
+    }
+
+    /// Whether a checkpoint would now free disk space, or make messages persistent.
+    pub fn take_checkpoint_wish(&mut self) -> bool {
+        let lanes = self.lanes.iter_mut();
+        lanes.fold(false, |wish, lane| wish | lane.take_checkpoint_wish())
+    }
+
+    /// Pages out on the calling thread if memory is short. For recovery, which has no arbiter.
+    pub fn page_blocking(&mut self) -> io::Result<()> {
+        self.lanes.iter_mut().try_for_each(Lane::page_blocking)
+    }
+
+    #[inline]
+    fn find(&self, position: Position) -> Result<usize, usize> {
+        self.lanes
+            .binary_search_by_key(&LaneId::of(position), |lane| lane.id)
+    }
+
+    fn lane(&mut self, position: Position) -> &mut Lane {
+        let index = self.find(position).unwrap_or_else(|index| {
+            let lane = Lane::new(&self.storage, self.log, LaneId::of(position));
+            self.lanes.reserve_exact(1);
+            self.lanes.insert(index, lane);
+            index
+        });
+        &mut self.lanes[index]
     }
 }

@@ -1,4 +1,4 @@
-//! Moves a store's bodies between memory and segments, with file work kept off the arbiter.
+//! Moves a lane's bodies between memory and segments, with file work kept off the arbiter.
 //!
 //! Writes are planned at once and carried out in order, so a snapshot can name them before they
 //! are done. One change and one read run at a time.
@@ -17,8 +17,8 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::chunks::select;
+use super::lane::{Extent, Lane, Segment};
 use super::segment::{BLOCK_SIZE, Block, Found, SegmentFile};
-use super::{Extent, MessageStore, Segment};
 use crate::storage::{Position, RETRY_DELAY, Ranges};
 
 /// What one write takes, and what a queue that nobody reads keeps in memory.
@@ -136,6 +136,10 @@ impl Paging {
         self.stale_changes = self.changes_done + self.changes.len() as u64;
     }
 
+    pub fn want_checkpoint(&mut self) {
+        self.wants_checkpoint = true;
+    }
+
     pub fn note_removal(&mut self) {
         self.may_be_sparse = true;
     }
@@ -168,8 +172,7 @@ impl Paging {
     }
 }
 
-impl MessageStore {
-    /// Takes in the file work that has finished. Reads that missed may now succeed.
+impl Lane {
     pub fn poll_finished(&mut self, context: &mut Context<'_>) {
         if let Some((number, reading)) = &mut self.paging.reading
             && let Poll::Ready(result) = reading.poll_unpin(context)
@@ -194,9 +197,6 @@ impl MessageStore {
         }
     }
 
-    /// Starts the file work that is due. Ready if `poll_finished` has something to take in.
-    ///
-    /// A store that `has_readers` keeps more in memory, since that will soon be asked for.
     pub fn poll_started(&mut self, has_readers: bool, context: &mut Context<'_>) -> Poll<()> {
         self.share.resize(self.fresh.size() + self.cached.size());
         let is_pressed = self.share.poll_pressure(context);
@@ -232,12 +232,10 @@ impl MessageStore {
         }
     }
 
-    /// Whether publishers should wait for paging to catch up.
     pub fn is_behind(&self) -> bool {
         self.paging.is_behind
     }
 
-    /// Drops every message, and removes the segments that no snapshot has named.
     pub async fn erase(&mut self) {
         self.remove(0..self.tail);
         self.share.resize(0);
@@ -254,17 +252,14 @@ impl MessageStore {
         }
     }
 
-    /// Live messages that damage has made unreadable. The caller should remove them.
-    pub fn take_lost(&mut self) -> Ranges {
-        std::mem::take(&mut self.paging.lost)
+    pub fn take_lost(&mut self) -> Option<Ranges> {
+        (!self.paging.lost.is_empty()).then(|| std::mem::take(&mut self.paging.lost))
     }
 
-    /// Whether a checkpoint would now free disk space.
     pub fn take_checkpoint_wish(&mut self) -> bool {
         std::mem::take(&mut self.paging.wants_checkpoint)
     }
 
-    /// Pages out on the calling thread if memory is short. For recovery, which has no arbiter.
     pub fn page_blocking(&mut self) -> io::Result<()> {
         self.share.resize(self.fresh.size());
         if self.share.budget().used() > self.share.budget().limit() / 2 {

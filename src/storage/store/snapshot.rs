@@ -1,4 +1,4 @@
-//! What a store puts in its log's snapshot: live ranges and the segments that hold them.
+//! What a lane puts in its log's snapshot: live ranges and the segments that hold them.
 
 use std::io;
 
@@ -6,17 +6,17 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::chunks::select;
+use super::lane::{Extent, Lane, Segment};
 use super::segment::SegmentFile;
-use super::{Extent, MessageStore, Segment};
 use crate::message::Batch;
-use crate::storage::{LogId, Position, Ranges, Snapshot, Storage};
+use crate::storage::{LaneId, LogId, Position, Ranges, Snapshot, Storage};
 
 /// A few young bodies ride in one checkpoint instead of going to a segment. They are usually
 /// settled by the next, so a queue that keeps up never creates a file.
 const CARRIED_SIZE_MAX: usize = 32 << 10;
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct StoreSnapshot {
+#[derive(Serialize, Deserialize)]
+pub struct LaneSnapshot {
     tail: Position,
     live: Ranges,
     segments: Vec<NamedSegment>,
@@ -32,9 +32,9 @@ struct NamedSegment {
     stored: u64,
 }
 
-impl MessageStore {
-    /// Describes the persistent messages as they are now. `encode` makes the log's whole state.
-    pub fn snapshot(&mut self, encode: impl FnOnce(StoreSnapshot) -> Vec<u8>) -> Snapshot {
+impl Lane {
+    /// Describes the persistent messages as they are now, and adds what that needs to `whole`.
+    pub fn snapshot(&mut self, whole: &mut Snapshot) -> LaneSnapshot {
         let mut live = self.live.clone();
         self.transient.iter().for_each(|range| live.remove(range));
 
@@ -68,29 +68,25 @@ impl MessageStore {
             }));
         }
 
+        let named = segments.iter().map(|named| (named.number, named.size));
+        whole.segments.extend(named);
+        whole.written.extend(self.paging.barrier());
+        whole.is_provisional |= !carried.is_empty();
+
         let copy = |(first, batch): &(_, Batch)| (*first, batch.bytes().clone());
-        Snapshot {
-            segments: segments
-                .iter()
-                .map(|named| (named.number, named.size))
-                .collect(),
-            written: self.paging.barrier(),
-            is_provisional: !carried.is_empty(),
-            state: encode(StoreSnapshot {
-                tail: self.tail,
-                live,
-                segments,
-                carried: carried.iter().map(copy).collect(),
-            })
-            .into(),
+        LaneSnapshot {
+            tail: self.tail,
+            live,
+            segments,
+            carried: carried.iter().map(copy).collect(),
         }
     }
 
-    pub fn restore(storage: &Storage, log: LogId, snapshot: StoreSnapshot) -> io::Result<Self> {
-        let mut store = Self::new(storage, log);
-        store.tail = snapshot.tail;
-        store.snapshot_tail = snapshot.tail;
-        store.live = snapshot.live;
+    pub fn restore(storage: &Storage, log: LogId, snapshot: LaneSnapshot) -> io::Result<Self> {
+        let mut lane = Self::new(storage, log, LaneId::of(snapshot.tail));
+        lane.tail = snapshot.tail;
+        lane.snapshot_tail = snapshot.tail;
+        lane.live = snapshot.live;
 
         let mut planned_end = 0;
         for NamedSegment {
@@ -106,23 +102,23 @@ impl MessageStore {
                 planned: Extent { end, size },
                 written: Extent { end, size },
                 stored,
-                live: store.live.count_within(first..end),
+                live: lane.live.count_within(first..end),
                 is_named: true,
                 is_sealed: true,
             };
 
             planned_end = end;
             if segment.live > 0 {
-                store.segments.insert(first, segment);
+                lane.segments.insert(first, segment);
             }
         }
-        store.paging.resume_at(planned_end);
+        lane.paging.resume_at(planned_end);
 
         for (first, bytes) in snapshot.carried {
             let batch = Batch::parse(bytes).map_err(io::Error::other)?;
             let count = batch.count();
-            store.fresh.insert((first, batch), count);
+            lane.fresh.insert((first, batch), count);
         }
-        Ok(store)
+        Ok(lane)
     }
 }

@@ -1,0 +1,278 @@
+//! Moves one queue's dead messages on: publishes each with an id of its own, awaits the confirms,
+//! and only then tells the queue that it may go. A destination takes each id once.
+//!
+//! A message whose exchange is missing, or whose destination is down, slow or full, goes back to
+//! the queue to be kept.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::agent::Agent;
+use super::catalog::VhostId;
+use super::{Broker, Client, Confirm, Event, QueueEntry, Socket};
+use crate::message::{DeadLetter, Message, Obituary, Properties, Reason};
+use crate::queue::{Dock, MoveId, QueueId, Receipt, Shipment, Traits};
+use crate::storage::Position;
+
+/// How long a destination may hold up others. From then on it gets only retries, until it answers.
+const PATIENCE: Duration = Duration::from_secs(1);
+const RETRY_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The queue whose messages are moved.
+#[derive(Clone)]
+pub struct Source {
+    pub vhost: VhostId,
+    pub name: Arc<str>,
+}
+
+struct Mover {
+    broker: Broker,
+    source: Source,
+    agent: Agent,
+    /// From the one with the confirm number after `answered`. `None` once it has had its confirm.
+    pending: VecDeque<Option<Receipt>>,
+    answered: u64,
+    /// Destinations that have been too slow.
+    shunned: BTreeSet<QueueId>,
+    receipts: Vec<Receipt>,
+}
+
+/// One message of a shipment.
+struct Item<'a> {
+    message: Message<'a>,
+    id: MoveId,
+    /// How many follow it.
+    more: usize,
+}
+
+impl Broker {
+    pub(super) async fn run_mover(self, source: Source, mut dock: Dock) {
+        let Some(client) = Client::of_broker(&self, source.vhost) else {
+            return;
+        };
+        let mut mover = Mover {
+            broker: self,
+            source,
+            agent: Agent::new(&client),
+            pending: VecDeque::new(),
+            answered: 0,
+            shunned: BTreeSet::new(),
+            receipts: Vec::new(),
+        };
+        mover.agent.session.enable_moves();
+
+        let mut check_at = Instant::now();
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(check_at), if !mover.pending.is_empty() => {
+                    mover.shun_slow_queues();
+                    check_at = Instant::now() + PATIENCE / 4;
+                }
+                () = mover.agent.take_mail() => {}
+                shipment = dock.shipments.recv() => {
+                    let Some(shipment) = shipment else {
+                        return;
+                    };
+                    mover.send(&shipment);
+                    while let Ok(shipment) = dock.shipments.try_recv() {
+                        mover.send(&shipment);
+                    }
+                }
+            }
+
+            mover.take_confirms();
+            if !mover.receipts.is_empty() {
+                let _ = dock.receipts.send(std::mem::take(&mut mover.receipts));
+            }
+        }
+    }
+}
+
+impl Mover {
+    fn send(&mut self, shipment: &Shipment) {
+        let unix_time_ms = self.broker.unix_time_ms();
+        let end = shipment.first + shipment.batch.count();
+        let has_heir = shipment.death.reason.is_none() && self.route_to_heir();
+
+        for (position, message) in (shipment.first..end).zip(shipment.batch.messages()) {
+            let item = Item {
+                message,
+                id: shipment.death.id_of(position),
+                more: (end - position - 1) as usize,
+            };
+            let is_whole = match shipment.death.reason {
+                Some(reason) => self.send_dead_letter(&item, shipment, reason, unix_time_ms),
+                None => has_heir.then(|| self.send_as_it_is(&item, shipment.is_retry)),
+            };
+
+            let receipt = receipt(position, &message, shipment, is_whole.unwrap_or(false));
+            match is_whole {
+                Some(_) => self.pending.push_back(Some(receipt)),
+                None => self.note(receipt),
+            }
+        }
+    }
+
+    fn route_to_heir(&mut self) -> bool {
+        let Source { vhost, name } = &self.source;
+        let heir = self
+            .broker
+            .catalog
+            .read()
+            .queues_named(*vhost, name)
+            .first()
+            .cloned();
+        heir.inspect(|heir| self.agent.session.route_to(heir))
+            .is_some()
+    }
+
+    fn send_as_it_is(&mut self, item: &Item<'_>, is_retry: bool) -> bool {
+        let properties = Properties::parse(item.message.properties).unwrap_or_default();
+        let traits = Traits {
+            has_expiration: item.message.expires_at_ms.is_some(),
+            is_unlimited: true,
+            ..Traits::of(&properties)
+        };
+        self.publish(item, traits, is_retry, |_| true)
+    }
+
+    /// `None` if it has no exchange. Otherwise, whether it went to all its destinations.
+    fn send_dead_letter(
+        &mut self,
+        item: &Item<'_>,
+        shipment: &Shipment,
+        reason: Reason,
+        unix_time_ms: u64,
+    ) -> Option<bool> {
+        let route = shipment.route.as_ref()?;
+        let obituary = Obituary {
+            queue: &self.source.name,
+            reason,
+            unix_time_ms,
+            is_rekeyed: route.routing_key.is_some(),
+        };
+
+        let letter = DeadLetter::new(&item.message, &obituary);
+        let message = Message {
+            exchange: route.exchange.as_bytes(),
+            routing_key: route
+                .routing_key
+                .as_deref()
+                .unwrap_or(item.message.routing_key),
+            properties: &letter.properties,
+            expires_at_ms: None,
+            has_died: true,
+            has_copies: item.message.has_copies && !obituary.is_rekeyed,
+            ..item.message
+        };
+        self.agent.session.route(&message).ok()?;
+
+        let traits = Traits::of(&letter.plain);
+        let is_new = |queue: &QueueEntry| !letter.would_cycle_through(&queue.record.name);
+        Some(self.publish(
+            &Item { message, ..*item },
+            traits,
+            shipment.is_retry,
+            is_new,
+        ))
+    }
+
+    /// False if a destination was left out for now.
+    fn publish(
+        &mut self,
+        item: &Item<'_>,
+        traits: Traits,
+        is_retry: bool,
+        is_destination: impl Fn(&QueueEntry) -> bool,
+    ) -> bool {
+        let mut is_whole = true;
+        let is_wanted = |queue: &QueueEntry| {
+            let is_shunned = !is_retry && self.shunned.contains(&queue.id);
+            is_destination(queue) && {
+                is_whole &= !is_shunned;
+                !is_shunned
+            }
+        };
+
+        let session = &mut self.agent.session;
+        let copies = session.publish_move((&item.message, item.more), traits, item.id, is_wanted);
+        if copies == 0 && is_whole {
+            self.broker.metrics.unroutable.inc();
+        }
+        is_whole
+    }
+
+    fn shun_slow_queues(&mut self) {
+        let patience = |id| match self.shunned.contains(&id) {
+            true => RETRY_PATIENCE,
+            false => PATIENCE,
+        };
+        let slow = self.agent.session.give_up_on_slow_queues(patience);
+        self.shunned.extend(slow);
+
+        let catalog = self.broker.catalog.read();
+        self.shunned.retain(|id| catalog.queue(*id).is_some());
+    }
+
+    fn take_confirms(&mut self) {
+        self.agent.session.flush(Socket::KeepsUp);
+        while let Some(event) = self.agent.session.next_event() {
+            if let Event::Confirmed(confirm) = event {
+                self.take_confirm(confirm);
+            }
+        }
+
+        let session = &self.agent.session;
+        self.shunned.retain(|id| !session.has_heard_from(*id));
+    }
+
+    fn take_confirm(&mut self, confirm: Confirm) {
+        let end = confirm.number.saturating_sub(self.answered) as usize;
+        let start = if confirm.is_multiple {
+            0
+        } else {
+            end.saturating_sub(1)
+        };
+
+        for index in start..end {
+            if let Some(mut receipt) = self.pending.get_mut(index).and_then(Option::take) {
+                receipt.is_done &= confirm.is_stored;
+                self.note(receipt);
+            }
+        }
+        while self.pending.pop_front_if(|slot| slot.is_none()).is_some() {
+            self.answered += 1;
+        }
+    }
+
+    fn note(&mut self, new: Receipt) {
+        match self.receipts.last_mut() {
+            Some(last)
+                if last.positions.end == new.positions.start
+                    && (last.is_done, last.is_retry) == (new.is_done, new.is_retry) =>
+            {
+                last.positions.end = new.positions.end;
+                last.cost += new.cost;
+            }
+            _ => self.receipts.push(new),
+        }
+    }
+}
+
+fn receipt(
+    position: Position,
+    message: &Message<'_>,
+    shipment: &Shipment,
+    is_done: bool,
+) -> Receipt {
+    Receipt {
+        positions: position..position + 1,
+        cost: Shipment::cost_of(message),
+        is_retry: shipment.is_retry,
+        is_done,
+    }
+}

@@ -10,7 +10,7 @@ COPY docker/warren-ready docker/warren-compose /usr/local/bin/
 USER 10001:10001
 WORKDIR /var/lib/warren
 ENV WARREN_DATA_DIR=/var/lib/warren WARREN_BIND=0.0.0.0
-EXPOSE 5672 15672 25672 25672/udp
+EXPOSE 5671 5672 15671 15672 25672 25672/udp
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["warren-ready"]
 ENTRYPOINT ["warren"]
 CMD ["serve"]

@@ -14,7 +14,7 @@ use warren_cluster::host::Host;
 use warren_cluster::{Cluster, Stored};
 
 use super::access::{Access, founding_entries};
-use super::alarms::Alarms;
+use super::alarms::{Alarms, Watermark};
 use super::catalog::{CATALOG_LOG, CatalogStore};
 use super::{Broker, Forwarding, Homes, Metrics, Shared, Upkeep};
 use crate::log::{Log, Replay};
@@ -35,6 +35,8 @@ pub struct Config {
     pub default_password: String,
     /// How long a consumer may hold a delivery, unless it or its queue says otherwise.
     pub consumer_timeout: Option<Duration>,
+    /// `None` turns the memory alarm off.
+    pub memory_watermark: Option<Watermark>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -142,7 +144,7 @@ impl Broker {
         broker.spawn(|broker| store.answer_checkpoints(broker.cluster.clone()));
         broker.cluster.start(Arc::new(broker.clone())).await?;
         broker.homes.start_unclaimed();
-        broker.watch_alarms();
+        broker.watch_alarms(config.memory_watermark);
         broker.spawn(|broker| async move {
             let is_ready = broker.cluster.ready().await.is_ok();
             broker.is_ready.store(is_ready, Ordering::SeqCst);

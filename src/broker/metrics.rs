@@ -16,6 +16,9 @@ pub struct Metrics {
     pub nodes: IntGauge,
     pub nodes_up: IntGauge,
     pub disk_alarm: IntGauge,
+    pub memory_alarm: IntGauge,
+    pub memory_watermark_bytes: IntGauge,
+    pub resident_bytes: IntGauge,
     pub memory_bytes: IntGauge,
 }
 
@@ -56,6 +59,18 @@ impl Metrics {
             disk_alarm: gauge(
                 "warren_disk_alarm",
                 "1 while low disk space blocks publishers to this node's queues.",
+            )?,
+            memory_alarm: gauge(
+                "warren_memory_alarm",
+                "1 while high memory use blocks this node's publishers, and others' to its queues.",
+            )?,
+            memory_watermark_bytes: gauge(
+                "warren_memory_watermark_bytes",
+                "The resident size that raises the memory alarm, or 0 if there is none.",
+            )?,
+            resident_bytes: gauge(
+                "warren_resident_memory_bytes",
+                "The process's size in physical memory.",
             )?,
             memory_bytes: gauge(
                 "warren_message_memory_bytes",

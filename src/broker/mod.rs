@@ -33,6 +33,7 @@ use warren_cluster::host::Host;
 use self::access::Access;
 pub use self::access::{Login, LoginError, Right};
 use self::alarms::Alarms;
+pub use self::alarms::Watermark;
 pub use self::boot::{Config, StartError};
 use self::catalog::Catalog;
 pub use self::catalog::QueueEntry;
@@ -120,6 +121,9 @@ impl Broker {
             .queues
             .set(self.catalog.read().queue_count() as i64);
         self.metrics.memory_bytes.set(in_memory as i64);
+        if let Some(resident) = self.host.memory.resident() {
+            self.metrics.resident_bytes.set(resident as i64);
+        }
     }
 
     /// Resolves, with the cause, when nothing more can be stored and the node must stop.

@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::ports::ListenError;
-use super::settings::{Flags, Settings};
+use super::settings::{Flags, Port, Settings};
 use super::signals::stop_signal;
 use super::{Failure, report};
 
@@ -289,11 +289,12 @@ fn summary(nodes: &[Node]) -> String {
         };
 
         text += &format!("  {}", settings.name);
-        if let Some(address) = settings.amqp_address() {
-            text += &format!("  amqp://{login}{address}/%2F");
+        let secure = |port: Port| if port.has_tls { "s" } else { "" };
+        for port in settings.amqp_ports() {
+            text += &format!("  amqp{}://{login}{}/%2F", secure(port), port.address);
         }
-        if let Some(address) = settings.http_address() {
-            text += &format!("  http://{address}/metrics");
+        for port in settings.http_ports() {
+            text += &format!("  http{}://{}/metrics", secure(port), port.address);
         }
         text += "\n";
     }

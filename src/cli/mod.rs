@@ -8,6 +8,7 @@ pub mod ports;
 pub mod serve;
 pub mod settings;
 pub mod signals;
+pub mod tls;
 
 use std::error::Error;
 use std::io::{self, Write};

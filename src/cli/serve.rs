@@ -12,11 +12,12 @@ use warren_cluster::Secret;
 use warren_cluster::host::{Host, SkewedClock};
 
 use super::ports::ListenError;
-use super::settings::{Flags, Settings};
+use super::settings::{Flags, Port, Settings};
 use super::signals::stop_signal;
-use super::{Failure, logging};
+use super::{Failure, logging, tls};
 use crate::broker::{self, Broker, StartError};
 use crate::http::{self, Status};
+use crate::protocol::tls::Tls;
 use crate::protocol::{Entrance, amqp};
 use crate::storage::Limits;
 
@@ -84,18 +85,27 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
         let skew_ms = i64::from(settings.clock_skew_s) * 1000;
         host.clock = Arc::new(SkewedClock(host.clock, skew_ms));
     }
+    let tls = settings.tls.as_ref().map(|files| tls::start(files, &host));
+    let tls = tls.transpose()?;
     let lock = Broker::lock_data_dir(&host, &settings.data_dir).await?;
 
     // Messaging ports open only later, but a busy one should stop the node now.
-    if let Some(address) = settings.amqp_address() {
+    for Port {
+        setting, address, ..
+    } in settings.amqp_ports()
+    {
         let probe = host.network.listen(address).await;
-        probe.map_err(ListenError::of("amqp_port", address))?;
+        probe.map_err(ListenError::of(setting, address))?;
     }
 
     let progress = Arc::new(Progress::default());
-    if let Some(address) = settings.http_address() {
-        let server = http::serve(address, progress.clone());
-        actix::spawn(server.map_err(ListenError::of("http_port", address))?);
+    for port in settings.http_ports() {
+        let config = tls
+            .as_ref()
+            .filter(|_| port.has_tls)
+            .map(Tls::lasting_config);
+        let server = http::serve(port.address, config.transpose()?, progress.clone());
+        actix::spawn(server.map_err(ListenError::of(port.setting, port.address))?);
     }
 
     let started = Broker::start(
@@ -110,7 +120,7 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
 
     let entrance = Entrance::new(&host, settings.max_connections);
     let running = async {
-        open_ports(&settings, &broker, &entrance).await?;
+        open_ports(&settings, &broker, &entrance, tls.as_ref()).await?;
         let _ = progress.ready.set(());
         std::future::pending().await
     };
@@ -140,10 +150,11 @@ async fn open_ports(
     settings: &Settings,
     broker: &Broker,
     entrance: &Entrance,
+    tls: Option<&Tls>,
 ) -> Result<(), Failure> {
     broker.cluster().ready().await?;
 
-    if let Some(address) = settings.amqp_address() {
+    for port in settings.amqp_ports() {
         let broker = broker.clone();
         let config = Arc::new(amqp::Config {
             heartbeat: settings.heartbeat,
@@ -153,8 +164,9 @@ async fn open_ports(
         });
 
         let serve = move |admission| amqp::serve(broker.clone(), config.clone(), admission);
-        let listening = entrance.listen(address, serve).await;
-        listening.map_err(ListenError::of("amqp_port", address))?;
+        let tls = tls.filter(|_| port.has_tls).cloned();
+        let listening = entrance.listen(port.address, tls, serve).await;
+        listening.map_err(ListenError::of(port.setting, port.address))?;
     }
 
     let ports = settings
@@ -184,7 +196,8 @@ fn broker_config(settings: &Settings) -> broker::Config {
             founding_entries: Vec::new(),
         },
         zone: settings.zone.clone(),
-        consumer_timeout: Some(std::time::Duration::from_secs(30 * 60)),
+        consumer_timeout: settings.consumer_timeout,
+        memory_watermark: settings.memory_watermark,
         default_user: settings.default_user.clone(),
         default_password: settings.default_password.expose().into(),
     }

@@ -14,13 +14,15 @@ use std::time::Duration;
 use actix_web::dev::Server;
 use actix_web::{App, HttpServer, web};
 use prometheus::proto::MetricFamily;
+use rustls::ServerConfig;
 
 use crate::broker::Broker;
 
 /// Plenty for probes and scrapers, and within the descriptors that messaging clients can't take.
 const CONNECTIONS_MAX: usize = 128;
 
-/// A client that takes longer to send its request's head is holding a connection for nothing.
+/// A client that takes longer over its TLS handshake, or its request's head, is holding a
+/// connection for nothing.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Outlasts the usual 15 s between scrapes, so that a scraper keeps its connection.
@@ -42,7 +44,11 @@ pub trait Status: Send + Sync {
 }
 
 /// Binds the port at once. Requests are answered while the returned server is awaited or spawned.
-pub fn serve(address: SocketAddr, status: Arc<dyn Status>) -> io::Result<Server> {
+pub fn serve(
+    address: SocketAddr,
+    tls: Option<ServerConfig>,
+    status: Arc<dyn Status>,
+) -> io::Result<Server> {
     let status = web::Data::from(status);
     let server = HttpServer::new(move || App::new().app_data(status.clone()).configure(routes))
         .workers(1)
@@ -50,10 +56,15 @@ pub fn serve(address: SocketAddr, status: Arc<dyn Status>) -> io::Result<Server>
         .disable_signals()
         .max_connections(CONNECTIONS_MAX)
         .client_request_timeout(REQUEST_TIMEOUT)
+        .tls_handshake_timeout(REQUEST_TIMEOUT)
         .keep_alive(KEEP_ALIVE)
         .shutdown_timeout(SHUTDOWN_TIMEOUT_SECONDS);
 
-    Ok(server.bind(address)?.run())
+    let bound = match tls {
+        Some(config) => server.bind_rustls_0_23(address, config),
+        None => server.bind(address),
+    };
+    Ok(bound?.run())
 }
 
 fn routes(routes: &mut web::ServiceConfig) {

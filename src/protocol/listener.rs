@@ -1,5 +1,5 @@
-//! Accepts clients for any protocol, within the node's connection limit, and sends them away
-//! when the node stops.
+//! Accepts clients for any protocol, with or without TLS and within the node's connection limit,
+//! and sends them away when the node stops.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 use warren_cluster::host::{Accepted, Host, Listener, Stream};
 
-/// From the first byte of a connection until it has logged in and opened a vhost.
+use super::tls::{ClientCertificate, Tls};
+
+/// From the first byte of a connection until it has logged in and opened a vhost, TLS included.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// The pause after a failed accept, which usually means that descriptors have run out.
@@ -26,19 +28,49 @@ const NEIGHBOURS: usize = 4;
 pub struct Entrance {
     host: Host,
     connections_max: usize,
-    /// One for each arbiter. Each of its connections holds a clone.
+    /// One for each arbiter. Each of its connections holds a clone, which counts it.
     seats: Arc<[Arc<()>]>,
-    /// Every connection holds a receiver, so the receivers also count them.
+    /// Every connection holds a receiver, so that `close` can wait for them all.
     stopping: Arc<watch::Sender<bool>>,
 }
 
-/// A client that has been let in. It counts against the limit until `stop` is dropped.
+/// A client that has been let in. It counts against the limit until it has been served.
 pub struct Admission {
     pub stream: Box<dyn Stream>,
-    pub peer: SocketAddr,
+    pub peer: Peer,
     pub handshake_deadline: Instant,
     /// Resolves when the node stops. Its output must be kept until the connection has ended.
     pub stop: BoxFuture<'static, watch::Receiver<bool>>,
+}
+
+pub struct Peer {
+    pub address: SocketAddr,
+    pub certificate: Option<ClientCertificate>,
+}
+
+impl Admission {
+    /// `None` if the handshake fails or is late, or the node stops first.
+    async fn secure(mut self, tls: Tls) -> Option<Self> {
+        let peer = self.peer.address;
+        let outcome = tokio::select! {
+            biased;
+            _ = &mut self.stop => return None,
+            outcome = timeout_at(self.handshake_deadline, tls.accept(self.stream)) => outcome,
+        };
+
+        match outcome.unwrap_or_else(|late| Err(late.into())) {
+            Ok(secured) => {
+                (self.stream, self.peer.certificate) = secured;
+                return Some(self);
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                tracing::warn!(%peer, %error, "TLS handshake failed");
+            }
+            // Load balancers connect and leave all day.
+            Err(error) => tracing::debug!(%peer, %error, "TLS handshake was abandoned"),
+        }
+        None
+    }
 }
 
 impl Entrance {
@@ -54,7 +86,12 @@ impl Entrance {
     }
 
     /// Opens a port. `serve` runs on the arbiter that each client is given to.
-    pub async fn listen<S, F>(&self, address: SocketAddr, serve: S) -> io::Result<()>
+    pub async fn listen<S, F>(
+        &self,
+        address: SocketAddr,
+        tls: Option<Tls>,
+        serve: S,
+    ) -> io::Result<()>
     where
         S: Fn(Admission) -> F + Clone + Send + 'static,
         F: Future<Output = ()> + 'static,
@@ -66,7 +103,7 @@ impl Entrance {
             tokio::select! {
                 biased;
                 _ = entrance.stop_signal() => {}
-                () = entrance.accept_all(&*listener, serve) => {}
+                () = entrance.accept_all(&*listener, tls, serve) => {}
             }
         });
         Ok(())
@@ -78,7 +115,7 @@ impl Entrance {
         self.stopping.closed().await;
     }
 
-    async fn accept_all<S, F>(&self, listener: &dyn Listener, serve: S)
+    async fn accept_all<S, F>(&self, listener: &dyn Listener, tls: Option<Tls>, serve: S)
     where
         S: Fn(Admission) -> F + Clone + Send + 'static,
         F: Future<Output = ()> + 'static,
@@ -95,8 +132,8 @@ impl Entrance {
                 }
             };
 
-            // One receiver is this listener's own.
-            let is_full = self.stopping.receiver_count() > self.connections_max;
+            let connections: usize = (0..self.seats.len()).map(|index| self.taken(index)).sum();
+            let is_full = connections >= self.connections_max;
             if !std::mem::replace(&mut is_refusing, is_full) && is_full {
                 let limit = self.connections_max;
                 tracing::warn!(%peer, limit, "refusing connections: max_connections is reached");
@@ -105,18 +142,28 @@ impl Entrance {
                 continue;
             }
 
-            let (stop, serve) = (self.stop_signal(), serve.clone());
+            let (stop, tls, serve) = (self.stop_signal(), tls.clone(), serve.clone());
             let handshake_deadline = Instant::now() + HANDSHAKE_TIME;
             let (arbiter, seat) = self.take_seat();
             self.host.spawn_on(arbiter, move || async move {
-                if let Ok(stream) = open() {
-                    serve(Admission {
-                        stream,
-                        peer,
-                        handshake_deadline,
-                        stop,
-                    })
-                    .await;
+                let mut admission = open().ok().map(|stream| Admission {
+                    stream,
+                    peer: Peer {
+                        address: peer,
+                        certificate: None,
+                    },
+                    handshake_deadline,
+                    stop,
+                });
+
+                // Boxed, or every connection's task would be as large as a handshake.
+                if let Some(tls) = tls
+                    && let Some(plain) = admission.take()
+                {
+                    admission = Box::pin(plain.secure(tls)).await;
+                }
+                if let Some(admission) = admission {
+                    serve(admission).await;
                 }
                 drop(seat);
             });
@@ -125,10 +172,13 @@ impl Entrance {
 
     /// The first arbiter with few connections, or else the one with the fewest.
     fn take_seat(&self) -> (usize, Option<Arc<()>>) {
-        let taken =
-            |arbiter: &usize| (Arc::strong_count(&self.seats[*arbiter]) - 1).max(NEIGHBOURS - 1);
+        let taken = |arbiter: &usize| self.taken(*arbiter).max(NEIGHBOURS - 1);
         let arbiter = (0..self.seats.len()).min_by_key(taken).unwrap_or(0);
         (arbiter, self.seats.get(arbiter).cloned())
+    }
+
+    fn taken(&self, arbiter: usize) -> usize {
+        Arc::strong_count(&self.seats[arbiter]) - 1
     }
 
     fn stop_signal(&self) -> BoxFuture<'static, watch::Receiver<bool>> {

@@ -3,6 +3,7 @@
 pub mod amqp;
 mod listener;
 mod mailbox;
+pub mod tls;
 mod wire;
 
-pub use self::listener::{Admission, Entrance};
+pub use self::listener::{Admission, Entrance, Peer};

@@ -46,6 +46,8 @@ def test_capabilities_are_announced(unopened):
         "basic.nack",
         "connection.blocked",
         "consumer_cancel_notify",
+        "consumer_priorities",
+        "direct_reply_to",
         "exchange_exchange_bindings",
         "per_consumer_qos",
         "publisher_confirms",
@@ -226,6 +228,12 @@ def test_pipelined_methods_are_answered_in_order(raw, name):
     raw.send_bytes(b"".join(wire.method_frame(1, method) for method in methods))
 
     assert [raw.read_method().NAME for _ in methods] == [f"{method.NAME}Ok" for method in methods]
+
+
+def test_new_secret_is_acknowledged_and_changes_nothing(raw):
+    raw.call(spec.Connection.UpdateSecret("another", "renewed"), channel=0)
+
+    raw.call(spec.Basic.Qos())
 
 
 def test_channel_flow_on_is_acknowledged(raw):

@@ -37,9 +37,9 @@ class Clients:
         channel.confirm_delivery()
         return channel
 
-    def raw(self, address):
+    def raw(self, address, tls=None):
         """A socket on which nothing has been sent."""
-        client = RawClient(address)
+        client = RawClient(address, tls)
         self._raw_clients.append(client)
         return client
 

@@ -28,6 +28,14 @@ class Node(Process):
         return (LOOPBACK, HTTP_PORT + self.offset)
 
     @property
+    def amqps(self):
+        return (LOOPBACK, AMQP_PORT - 1 + self.offset)
+
+    @property
+    def https(self):
+        return (LOOPBACK, HTTP_PORT - 1 + self.offset)
+
+    @property
     def cluster_address(self):
         return f"{LOOPBACK}:{CLUSTER_PORT + self.offset}"
 
@@ -53,9 +61,12 @@ class Node(Process):
         assert status > 0, f"{self.name} exited with {status}"
         return self.log()
 
-    def get(self, path):
+    def get(self, path, tls=None):
         """Returns the HTTP status and body. The status is None while the port is closed."""
-        connection = http.client.HTTPConnection(*self.http, timeout=PATIENCE_S)
+        if tls:
+            connection = http.client.HTTPSConnection(*self.https, timeout=PATIENCE_S, context=tls)
+        else:
+            connection = http.client.HTTPConnection(*self.http, timeout=PATIENCE_S)
         try:
             connection.request("GET", path)
             response = connection.getresponse()

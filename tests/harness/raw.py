@@ -94,9 +94,14 @@ class Content(NamedTuple):
 class RawClient:
     """Methods are pika's `spec` objects. They go on channel 1 unless a call names another."""
 
-    def __init__(self, address):
+    def __init__(self, address, tls=None):
+        """`tls` is an `ssl.SSLContext`. With one, an end without `close_notify` is an error."""
         self.socket = socket.create_connection(address, timeout=PATIENCE_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(
+                self.socket, server_hostname=address[0], suppress_ragged_eofs=False
+            )
         self.frame_max = FRAME_MAX
         self._input = self.socket.makefile("rb")
 

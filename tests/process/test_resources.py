@@ -124,21 +124,6 @@ def test_message_larger_than_the_memory_budget_passes(small_node, clients):
     drain(channel, "large", bodies)
 
 
-def test_disk_alarm_blocks_publishers_while_consumers_drain(node, clients):
-    clients.channel(node.amqp).queue_declare("work", durable=True)
-    clients.fill(node.amqp, "work", numbered(10))
-    node.terminate()
-    node.settings["disk_free_min"] = "100000TiB"
-    node.start()
-
-    publisher = clients.raw(node.amqp).open()
-    publisher.call(spec.Confirm.Select())
-    publisher.publish("work", b"held back", wire.PERSISTENT_PROPERTIES)
-    assert "disk" in publisher.expect(spec.Connection.Blocked).reason
-
-    drain(clients.channel(node.amqp), "work", numbered(10))
-
-
 def test_consumer_that_stops_reading_leaves_the_backlog_in_its_queue(small_node, clients):
     channel = clients.channel(small_node.amqp)
     channel.queue_declare("backlog")

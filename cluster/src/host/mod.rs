@@ -1,4 +1,5 @@
-//! The one seam between a node and its machine: clock, randomness, sockets, files and threads.
+//! The one seam between a node and its machine: clock, randomness, sockets, files, memory and
+//! threads.
 //!
 //! Nothing else touches these directly, so a whole cluster can run on one thread from a seed.
 //! Monotonic time is `tokio::time`, which a simulation already controls.
@@ -33,6 +34,7 @@ pub struct Host {
     pub random: Arc<dyn Random>,
     pub network: Arc<dyn Network>,
     pub disk: Arc<dyn Disk>,
+    pub memory: Arc<dyn Memory>,
     pub spawner: Arc<dyn Spawner>,
 }
 
@@ -117,6 +119,15 @@ pub trait Random: Send + Sync {
         self.fill(&mut bytes);
         u64::from_le_bytes(bytes)
     }
+}
+
+/// Sizes in bytes, or `None` where the machine does not say. Neither call waits for a disk.
+pub trait Memory: Send + Sync {
+    /// What this process holds in physical memory.
+    fn resident(&self) -> Option<u64>;
+
+    /// The most that it may hold: the machine's memory, or a control group's limit if that is less.
+    fn limit(&self) -> Option<u64>;
 }
 
 /// Builds a future on the thread that will run it.

@@ -14,6 +14,7 @@ use url::Url;
 
 use super::terminal::escape;
 use crate::cli::Failure;
+use crate::cli::tls::{ClientOptions, Connector, Socket};
 
 const DEFAULT_LOGIN: &str = "guest";
 
@@ -28,7 +29,7 @@ const ANSWER_SIZE_MAX: u64 = 256 << 20;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// Any node's HTTP port, as http://[USER:PASSWORD@]HOST:PORT
+    /// Any node's HTTP port, as http[s]://[USER:PASSWORD@]HOST:PORT
     #[arg(long, default_value = "http://127.0.0.1:15672")]
     url: String,
 
@@ -39,6 +40,9 @@ pub struct Connection {
     /// A file that holds the password [default: the URL's password, or guest]
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    tls: ClientOptions,
 }
 
 pub struct Api {
@@ -46,6 +50,7 @@ pub struct Api {
     /// `HOST:PORT`
     address: String,
     authorization: String,
+    tls: Option<Connector>,
 }
 
 impl Api {
@@ -53,10 +58,10 @@ impl Api {
         let url = Url::parse(&options.url).ok().filter(|url| {
             // An unescaped `/`, `?` or `#` in a password would turn the text before it into a host.
             let is_bare = url.path() == "/" && url.query().is_none() && url.fragment().is_none();
-            url.scheme() == "http" && is_bare
+            matches!(url.scheme(), "http" | "https") && is_bare
         });
         let url = url.ok_or(
-            "--url must be http://[USER:PASSWORD@]HOST:PORT, with special characters percent-encoded",
+            "--url must be http[s]://[USER:PASSWORD@]HOST:PORT, with special characters percent-encoded",
         )?;
 
         let decode = |part: &str| match part {
@@ -76,7 +81,10 @@ impl Api {
         };
 
         let (host, port) = (url.host_str(), url.port_or_known_default());
+        let tls =
+            (url.scheme() == "https").then(|| options.tls.connector(host.unwrap_or_default()));
         Ok(Self {
+            tls: tls.transpose()?,
             address: format!("{}:{}", host.unwrap_or_default(), port.unwrap_or_default()),
             authorization: STANDARD.encode([user, password].join(&b':')),
             url,
@@ -128,19 +136,24 @@ impl Api {
         })
     }
 
-    fn connect(&self) -> io::Result<TcpStream> {
+    fn connect(&self) -> io::Result<Socket> {
         let mut outcome = Err(io::Error::other("the name has no address"));
 
         for address in self.url.socket_addrs(|| None)? {
             outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
         }
-        outcome
+
+        let stream = outcome?;
+        stream.set_write_timeout(Some(ANSWER_TIMEOUT))?;
+        stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        match &self.tls {
+            Some(connector) => connector.secure(stream),
+            None => Ok(stream.into()),
+        }
     }
 }
 
-fn exchange(mut stream: TcpStream, request: &str) -> io::Result<Vec<u8>> {
-    stream.set_write_timeout(Some(ANSWER_TIMEOUT))?;
-    stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+fn exchange(mut stream: Socket, request: &str) -> io::Result<Vec<u8>> {
     stream.write_all(request.as_bytes())?;
 
     let mut answer = Vec::new();

@@ -5,8 +5,10 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, value_parser};
 
+use super::features::Feature;
 use super::traffic::{PUBLISHERS_MAX, QUEUES_MAX, STAMP_SIZE};
 use super::workload::{QueueType, Shape, Timing, Workload};
+use crate::cli::tls::ClientOptions;
 
 /// The largest message that Warren takes.
 const SIZE_MAX: usize = 128 * 1024 * 1024;
@@ -19,6 +21,11 @@ const SECONDS_MAX: f64 = 1e6;
 
 /// One message a nanosecond, which is the resolution of the schedule.
 const RATE_MAX: u64 = 1_000_000_000;
+
+/// A queue reports its length in 32 bits.
+const BACKLOG_MAX: u64 = 1_000_000_000;
+
+const FEATURES_HEADING: &str = "Queue features";
 
 #[derive(Args, Debug)]
 pub struct Arguments {
@@ -59,8 +66,26 @@ pub struct Arguments {
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = positive_seconds)]
     pub(super) timeout: Duration,
 
+    /// Time these over a standing backlog, in place of workloads. Of the changes to workloads,
+    /// --size and --queue-type apply
+    #[arg(long, value_name = "FEATURE,...", value_delimiter = ',', help_heading = FEATURES_HEADING)]
+    #[arg(conflicts_with_all = ["workloads", "against", "runs"])]
+    pub(super) features: Vec<Feature>,
+
+    /// Messages that stay queued
+    #[arg(long, value_name = "N", requires = "features", help_heading = FEATURES_HEADING)]
+    #[arg(default_value_t = 1_000, value_parser = value_parser!(u64).range(1..=BACKLOG_MAX))]
+    pub(super) backlog: u64,
+
+    /// The same broker's amqps URL, for the feature `tls`
+    #[arg(long, value_name = "URL", requires = "features", help_heading = FEATURES_HEADING)]
+    pub(super) tls_url: Option<String>,
+
     #[command(flatten)]
     overrides: Overrides,
+
+    #[command(flatten)]
+    pub(super) tls: ClientOptions,
 }
 
 #[derive(Args, Debug)]

@@ -8,9 +8,11 @@ use url::Url;
 
 use super::connection::Connection;
 use super::error::Error;
+use crate::cli::tls::{ClientOptions, Connector};
 use crate::protocol::amqp::codec::Method;
 
 const DEFAULT_PORT: u16 = 5672;
+const DEFAULT_TLS_PORT: u16 = 5671;
 const DEFAULT_LOGIN: &str = "guest";
 
 /// One node, and how to log in to it.
@@ -20,14 +22,17 @@ pub struct Node {
     pub user: Vec<u8>,
     pub password: Vec<u8>,
     pub vhost: Vec<u8>,
+    pub tls: Option<Connector>,
 }
 
 impl Node {
-    fn parse(text: &str) -> Result<Self, Error> {
+    fn parse(text: &str, tls: &ClientOptions) -> Result<Self, Error> {
         let url = Url::parse(text).map_err(|_| Error::Url("it can't be parsed"))?;
-        if url.scheme() != "amqp" {
-            return Err(Error::Url("the scheme must be amqp"));
-        }
+        let (default_port, tls) = match url.scheme() {
+            "amqp" => (DEFAULT_PORT, None),
+            "amqps" => (DEFAULT_TLS_PORT, Some(tls)),
+            _ => return Err(Error::Url("the scheme must be amqp or amqps")),
+        };
 
         // An unescaped `/`, `?` or `#` in a password would turn the text before it into a host.
         if url.path().contains('@') || url.query().is_some() || url.fragment().is_some() {
@@ -41,10 +46,14 @@ impl Node {
         };
 
         Ok(Self {
-            address: format!("{host}:{}", url.port().unwrap_or(DEFAULT_PORT)),
+            address: format!("{host}:{}", url.port().unwrap_or(default_port)),
             user: decode(url.username(), DEFAULT_LOGIN),
             password: decode(url.password().unwrap_or_default(), DEFAULT_LOGIN),
             vhost: decode(url.path().strip_prefix('/').unwrap_or_default(), "/"),
+            tls: tls
+                .map(|tls| tls.connector(host))
+                .transpose()
+                .map_err(Error::Tls)?,
         })
     }
 }
@@ -67,8 +76,9 @@ pub struct Broker {
 
 impl Broker {
     /// Parses URLs separated by commas.
-    pub fn parse(urls: &str, timeout: Duration) -> Result<Self, Error> {
-        let nodes = urls.split(',').map(Node::parse).collect::<Result<_, _>>()?;
+    pub fn parse(urls: &str, timeout: Duration, tls: &ClientOptions) -> Result<Self, Error> {
+        let nodes = urls.split(',').map(|url| Node::parse(url, tls));
+        let nodes = nodes.collect::<Result<_, _>>()?;
         Ok(Self { nodes, timeout })
     }
 
@@ -107,7 +117,7 @@ mod tests {
 
     #[test]
     fn missing_parts_take_the_usual_defaults() {
-        let node = Node::parse("amqp://localhost").unwrap();
+        let node = Node::parse("amqp://localhost", &ClientOptions::default()).unwrap();
 
         assert_eq!(node.address, "localhost:5672");
         assert_eq!(
@@ -118,7 +128,11 @@ mod tests {
 
     #[test]
     fn escapes_are_decoded() {
-        let node = Node::parse("amqp://a%40b:c%2C+d@[::1]:5700/%2Fx").unwrap();
+        let node = Node::parse(
+            "amqp://a%40b:c%2C+d@[::1]:5700/%2Fx",
+            &ClientOptions::default(),
+        )
+        .unwrap();
 
         assert_eq!(node.address, "[::1]:5700");
         assert_eq!(
@@ -129,7 +143,7 @@ mod tests {
 
     #[test]
     fn password_is_never_shown() {
-        let show = |urls| match Broker::parse(urls, Duration::ZERO) {
+        let show = |urls| match Broker::parse(urls, Duration::ZERO, &ClientOptions::default()) {
             Ok(broker) => broker.to_string(),
             Err(error) => error.to_string(),
         };
@@ -137,6 +151,7 @@ mod tests {
         for urls in [
             "amqp://me:4711@localhost",
             "amqps://me:4711@localhost",
+            "http://me:4711@localhost",
             "amqp://me:4711/x@localhost",
             "amqp://me:4711#x@localhost",
             "amqp://me:4711,x@localhost",

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::broker::Node;
 use super::error::Error;
+use crate::cli::tls::Socket;
 use crate::message::{Table, Value};
 use crate::protocol::amqp::codec::{ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER};
 
@@ -30,12 +31,15 @@ const REPLY_SUCCESS: u16 = 200;
 /// A frame that the connection does not deal with by itself.
 pub enum Incoming<'a> {
     Method(&'a Method<'a>),
-    Header { body_size: u64 },
+    Header {
+        body_size: u64,
+        properties: &'a [u8],
+    },
     Body(&'a [u8]),
 }
 
 pub struct Connection {
-    socket: TcpStream,
+    socket: Socket,
     input: Input,
     output: Vec<u8>,
     frame_max: u32,
@@ -48,14 +52,18 @@ pub struct Connection {
 impl Connection {
     /// Connects and logs in. The channel is not open yet.
     pub fn open(node: &Node, timeout: Duration) -> Result<Self, Error> {
-        let socket = connect(&node.address, timeout).map_err(|cause| Error::Connect {
+        let socket = connect(node, timeout).map_err(|cause| Error::Connect {
             address: node.address.clone(),
             cause,
         })?;
 
         let mut connection = Self {
             socket,
-            input: Input::new(),
+            // TLS needs room to hand over all that it has decrypted.
+            input: Input::new(match node.tls {
+                Some(_) => INPUT_SIZE_MAX,
+                None => INPUT_SIZE_MIN,
+            }),
             output: PROTOCOL_HEADER.to_vec(),
             frame_max: FRAME_MAX,
             timeout,
@@ -150,13 +158,19 @@ impl Connection {
         Ok(self.socket.set_nonblocking(polled)?)
     }
 
+    /// For frames that are to go with the next flush.
+    pub fn output(&mut self) -> &mut Vec<u8> {
+        &mut self.output
+    }
+
     pub fn has_output(&self) -> bool {
-        !self.output.is_empty()
+        !self.output.is_empty() || self.socket.has_output()
     }
 
     pub fn flush(&mut self) -> Result<(), Error> {
         while self.has_output() {
-            let written = self.write(&self.output)?;
+            let written = self.socket.write(&self.output);
+            let written = written.or_else(|cause| self.excuse(cause))?;
             self.output.drain(..written);
 
             if self.polled {
@@ -167,10 +181,8 @@ impl Connection {
     }
 
     /// Writes straight from the caller's buffer. Returns how much the socket took.
-    pub fn write(&self, bytes: &[u8]) -> Result<usize, Error> {
-        (&self.socket)
-            .write(bytes)
-            .or_else(|cause| self.excuse(cause))
+    pub fn write(&mut self, bytes: &[u8]) -> Result<usize, Error> {
+        self.socket.write(bytes).or_else(|cause| self.excuse(cause))
     }
 
     /// Reads from the socket once.
@@ -218,8 +230,18 @@ impl Connection {
                     method => handle(Incoming::Method(method), output)?,
                 },
                 FrameKind::Header => {
-                    let body_size = ContentHeader::decode(frame.payload)?.body_size;
-                    handle(Incoming::Header { body_size }, output)?;
+                    let ContentHeader {
+                        body_size,
+                        properties,
+                        ..
+                    } = ContentHeader::decode(frame.payload)?;
+                    handle(
+                        Incoming::Header {
+                            body_size,
+                            properties,
+                        },
+                        output,
+                    )?;
                 }
                 FrameKind::Body => handle(Incoming::Body(frame.payload), output)?,
                 FrameKind::Heartbeat => {}
@@ -246,7 +268,9 @@ impl Connection {
             ErrorKind::Interrupted => Ok(0),
             ErrorKind::WouldBlock if self.polled => Ok(0),
             ErrorKind::WouldBlock | ErrorKind::TimedOut => Err(self.stall()),
-            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Err(Error::Disconnected),
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => {
+                Err(Error::Disconnected)
+            }
             _ => Err(cause.into()),
         }
     }
@@ -254,7 +278,7 @@ impl Connection {
 
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.socket.stream().as_fd()
     }
 }
 
@@ -262,9 +286,9 @@ fn is_reply(request: &Method, reply: &Method) -> bool {
     reply.name().strip_suffix("-ok") == Some(request.name())
 }
 
-fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+fn connect(node: &Node, timeout: Duration) -> io::Result<Socket> {
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
-    for candidate in address.to_socket_addrs()? {
+    for candidate in node.address.to_socket_addrs()? {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
     }
 
@@ -272,7 +296,10 @@ fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(timeout))?;
     socket.set_write_timeout(Some(timeout))?;
-    Ok(socket)
+    match &node.tls {
+        Some(connector) => connector.secure(socket),
+        None => Ok(socket.into()),
+    }
 }
 
 fn client_properties() -> Table {
@@ -299,9 +326,9 @@ struct Input {
 }
 
 impl Input {
-    fn new() -> Self {
+    fn new(size: usize) -> Self {
         Self {
-            bytes: vec![0; INPUT_SIZE_MIN],
+            bytes: vec![0; size],
             start: 0,
             end: 0,
         }
@@ -342,6 +369,7 @@ mod tests {
             user: Vec::new(),
             password: Vec::new(),
             vhost: Vec::new(),
+            tls: None,
         };
 
         let server = thread::spawn(move || {

@@ -8,10 +8,12 @@ use crate::protocol::amqp::codec::{FrameError, MethodError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("invalid URL: {0}; expected amqp://[USER:PASSWORD@]HOST[:PORT][/VHOST]")]
+    #[error("invalid URL: {0}; expected amqp[s]://[USER:PASSWORD@]HOST[:PORT][/VHOST]")]
     Url(&'static str),
     #[error("{0}")]
     Usage(&'static str),
+    #[error("{0}")]
+    Tls(crate::cli::Failure),
     #[error("can't connect to {address}: {cause}")]
     Connect { address: String, cause: io::Error },
     #[error("the broker refused: {code} {text}")]
@@ -30,6 +32,14 @@ pub enum Error {
     Protocol(String),
     #[error("queue '{0}' already holds messages; drain or delete it first")]
     NotEmpty(String),
+    #[error("{what}: expected {expected}, found {found}")]
+    Miscount {
+        what: &'static str,
+        found: u64,
+        expected: u64,
+    },
+    #[error("the feature did not act: {0}")]
+    Inert(String),
     #[error("could not delete '{prefix}*': {cause}")]
     CleanUp { prefix: String, cause: Box<Error> },
     #[error("interrupted")]

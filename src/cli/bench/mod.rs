@@ -5,6 +5,7 @@ mod arguments;
 mod broker;
 mod connection;
 mod error;
+mod features;
 mod measurement;
 mod progress;
 mod report;
@@ -29,6 +30,10 @@ use workload::Workload;
 
 /// Fails if a run could not finish, or if any delivery was faulty.
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    if !arguments.features.is_empty() {
+        return features::run(arguments);
+    }
+
     let mut reports = Vec::new();
     let mut outcome = run_workloads(arguments, &mut reports);
 
@@ -47,7 +52,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 fn run_workloads(arguments: &Arguments, reports: &mut Vec<Report>) -> Result<(), Failure> {
     let brokers = iter::once(&arguments.url)
         .chain(&arguments.against)
-        .map(|urls| Broker::parse(urls, arguments.timeout))
+        .map(|urls| Broker::parse(urls, arguments.timeout, &arguments.tls))
         .collect::<Result<Vec<_>, _>>()?;
 
     let workloads = match &arguments.workloads[..] {

@@ -6,7 +6,7 @@ use super::broker::{Broker, Role};
 use super::connection::Connection;
 use super::error::Error;
 use super::progress::Progress;
-use super::workload::{Activity, QueueType, Routing, Shape};
+use super::workload::{Activity, Routing, Shape};
 use crate::message::Table;
 use crate::protocol::amqp::codec::Method;
 
@@ -83,10 +83,6 @@ impl Topology {
     pub fn declare_next_queue(&mut self, connection: &mut Connection) -> Result<(), Error> {
         let queue = self.queue(self.declared);
         let must_exist = self.shape.activity == Activity::Drain;
-        let queue_type = match self.shape.queue_type {
-            QueueType::Classic => "classic",
-            QueueType::Quorum => "quorum",
-        };
 
         connection.send(&Method::QueueDeclare {
             queue: queue.as_bytes(),
@@ -95,7 +91,7 @@ impl Topology {
             exclusive: false,
             auto_delete: false,
             no_wait: false,
-            arguments: Table::from_iter([("x-queue-type", queue_type.into())]),
+            arguments: Table::from_iter([("x-queue-type", self.shape.queue_type.name().into())]),
         });
         let messages = connection.wait_for(|method| match method {
             Method::QueueDeclareOk { message_count, .. } => Some(*message_count),

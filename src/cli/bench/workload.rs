@@ -271,6 +271,15 @@ impl Workload {
     }
 }
 
+impl QueueType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+        }
+    }
+}
+
 impl Activity {
     /// Whether this is half of a backlog, whose queue outlives the command.
     pub fn is_half(self) -> bool {

@@ -4,6 +4,7 @@
 mod sources;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod values;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,8 @@ use tracing::level_filters::LevelFilter;
 
 use self::sources::Sources;
 pub use self::sources::{Flags, variable_name};
+pub use self::tls::TlsSettings;
+use crate::broker::Watermark;
 
 const MIB: u64 = 1 << 20;
 
@@ -26,6 +29,10 @@ const MESSAGE_SIZE_MAX: u64 = 128 * MIB;
 
 /// Less than this holds too few batches to keep a queue busy, and is usually a forgotten unit.
 const MEMORY_BUDGET_MIN: u64 = MIB;
+
+/// RabbitMQ's defaults.
+const MEMORY_WATERMARK: Watermark = Watermark::Share(0.6);
+const CONSUMER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// Far beyond the cores of a machine, yet few enough that starting them can't exhaust it.
 const THREADS_MAX: usize = 1024;
@@ -119,6 +126,14 @@ impl Machine {
     }
 }
 
+/// A port for clients that is on.
+#[derive(Clone, Copy, Debug)]
+pub struct Port {
+    pub setting: &'static str,
+    pub address: SocketAddr,
+    pub has_tls: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub data_dir: PathBuf,
@@ -132,8 +147,12 @@ pub struct Settings {
     pub port_offset: u16,
     pub amqp_port: Option<u16>,
     pub http_port: Option<u16>,
+    /// These two are `None` also when there is no certificate.
+    pub amqp_tls_port: Option<u16>,
+    pub http_tls_port: Option<u16>,
     /// `None` also when there is no secret.
     pub cluster_port: Option<u16>,
+    pub tls: Option<TlsSettings>,
 
     /// `HOST:PORT` addresses, not yet looked up.
     pub join: Vec<String>,
@@ -150,6 +169,8 @@ pub struct Settings {
     pub memory_budget: usize,
     /// Publishers are blocked while the disk has fewer free bytes than this.
     pub disk_free_min: u64,
+    pub memory_watermark: Option<Watermark>,
+    pub consumer_timeout: Option<Duration>,
     pub max_message_size: usize,
     pub max_connections: usize,
     /// Whole seconds that fit 16 bits. Zero proposes no heartbeat.
@@ -167,10 +188,6 @@ impl Settings {
         Self::resolve(flags, &std::env::vars_os().collect(), &Machine::current())
     }
 
-    pub fn amqp_address(&self) -> Option<SocketAddr> {
-        Some((self.bind, self.amqp_port?).into())
-    }
-
     pub fn http_address(&self) -> Option<SocketAddr> {
         Some((self.bind, self.http_port?).into())
     }
@@ -179,16 +196,44 @@ impl Settings {
         Some((self.bind, self.cluster_port?).into())
     }
 
+    pub fn amqp_ports(&self) -> impl Iterator<Item = Port> + use<> {
+        self.ports(
+            ("amqp_port", self.amqp_port),
+            ("amqp_tls_port", self.amqp_tls_port),
+        )
+    }
+
+    pub fn http_ports(&self) -> impl Iterator<Item = Port> + use<> {
+        self.ports(
+            ("http_port", self.http_port),
+            ("http_tls_port", self.http_tls_port),
+        )
+    }
+
+    fn ports(
+        &self,
+        plain: (&'static str, Option<u16>),
+        secured: (&'static str, Option<u16>),
+    ) -> impl Iterator<Item = Port> + use<> {
+        let bind = self.bind;
+        let both = [(plain, false), (secured, true)].into_iter();
+
+        both.filter_map(move |((setting, number), has_tls)| {
+            Some(Port {
+                setting,
+                address: (bind, number?).into(),
+                has_tls,
+            })
+        })
+    }
+
     /// The listeners that are on, each with the key of its setting.
     pub fn listeners(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> + use<> {
-        let all = [
-            ("amqp_port", self.amqp_address()),
-            ("http_port", self.http_address()),
-            ("cluster_port", self.cluster_address()),
-        ];
+        let cluster = self.cluster_address();
 
-        all.into_iter()
-            .filter_map(|(key, address)| Some((key, address?)))
+        (self.amqp_ports().chain(self.http_ports()))
+            .map(|port| (port.setting, port.address))
+            .chain(cluster.map(|address| ("cluster_port", address)))
     }
 
     /// The `HOST:PORT` at which others reach one of this node's ports.
@@ -216,7 +261,12 @@ impl Settings {
             .unwrap_or(Ipv4Addr::LOCALHOST.into());
         let cluster_secret = cluster_secret(&sources)?;
         let (default_user, default_password) = default_login(&sources)?;
+        let tls = TlsSettings::resolve(&sources)?;
 
+        let tls_port = |key, default| match tls {
+            Some(_) => port(&sources, key, default, port_offset),
+            None => Ok(None),
+        };
         let size = |key, range| sources.parsed(key, |text| values::size(text, range));
         let count = |key, max| sources.parsed(key, |text| values::number(text, 1..=max));
 
@@ -239,8 +289,11 @@ impl Settings {
             port_offset,
             amqp_port: port(&sources, "amqp_port", 5672, port_offset)?,
             http_port: port(&sources, "http_port", 15672, port_offset)?,
+            amqp_tls_port: tls_port("amqp_tls_port", 5671)?,
+            http_tls_port: tls_port("http_tls_port", 15671)?,
             cluster_port: port(&sources, "cluster_port", 25672, port_offset)?
                 .filter(|_| cluster_secret.is_some()),
+            tls,
 
             join: sources
                 .parsed("join", values::addresses)?
@@ -257,6 +310,12 @@ impl Settings {
             memory_budget: size("memory_budget", MEMORY_BUDGET_MIN..=usize::MAX as u64)?
                 .unwrap_or(32 * MIB) as usize,
             disk_free_min: size("disk_free_min", 0..=u64::MAX)?.unwrap_or(256 * MIB),
+            memory_watermark: sources
+                .parsed("memory_watermark", values::watermark)?
+                .unwrap_or(Some(MEMORY_WATERMARK)),
+            consumer_timeout: sources
+                .parsed("consumer_timeout", values::timeout)?
+                .unwrap_or(Some(CONSUMER_TIMEOUT)),
             max_message_size: size("max_message_size", 1..=MESSAGE_SIZE_MAX)?
                 .unwrap_or(MESSAGE_SIZE_MAX) as usize,
             max_connections: count("max_connections", u32::MAX as usize)?
@@ -360,16 +419,11 @@ fn cluster_secret(sources: &Sources) -> Result<Option<Secret>, SettingsError> {
 }
 
 fn default_login(sources: &Sources) -> Result<(String, Secret), SettingsError> {
-    let needs = |key, other| {
-        let problem = format!("set {other} ({}) as well", variable_name(other));
-        Err(sources.invalid(key, problem))
-    };
-
     let user = label(sources, "default_user")?;
     match (user, sources.text("default_password")?) {
         (Some(user), Some(password)) => Ok((user, Secret(password))),
         (None, None) => Ok((GUEST.into(), Secret(GUEST.into()))),
-        (Some(_), None) => needs("default_user", "default_password"),
-        (None, Some(_)) => needs("default_password", "default_user"),
+        (Some(_), None) => Err(sources.lacks("default_user", "default_password")),
+        (None, Some(_)) => Err(sources.lacks("default_password", "default_user")),
     }
 }

@@ -14,12 +14,14 @@ use super::SettingsError;
 pub(super) const KEYS: &[&str] = &[
     "advertise",
     "amqp_port",
+    "amqp_tls_port",
     "bind",
     "busy_poll",
     "clock_skew",
     "cluster_port",
     "cluster_secret",
     "cluster_secret_file",
+    "consumer_timeout",
     "data_dir",
     "default_password",
     "default_user",
@@ -27,15 +29,22 @@ pub(super) const KEYS: &[&str] = &[
     "force_boot",
     "heartbeat",
     "http_port",
+    "http_tls_port",
     "join",
     "log_format",
     "log_level",
     "max_connections",
     "max_message_size",
     "memory_budget",
+    "memory_watermark",
     "name",
     "port_offset",
     "threads",
+    "tls_ca_file",
+    "tls_certificate_file",
+    "tls_client_certificate",
+    "tls_key_file",
+    "tls_user_from",
     "zone",
 ];
 
@@ -69,7 +78,7 @@ pub struct Flags {
     #[arg(long)]
     pub name: Option<String>,
 
-    /// Added to every port: AMQP 5672, HTTP 15672, cluster 25672 [default: 0]
+    /// Added to every port: AMQP 5672 and 5671, HTTP 15672 and 15671, cluster 25672 [default: 0]
     #[arg(long, value_name = "K", allow_negative_numbers = true)]
     pub port_offset: Option<String>,
 
@@ -298,6 +307,14 @@ impl Sources {
             origin: origin.unwrap_or("the defaults").into(),
             problem: problem.into(),
         }
+    }
+
+    /// An error about a setting that means nothing without another.
+    pub fn lacks(&self, key: &'static str, other: &str) -> SettingsError {
+        self.invalid(
+            key,
+            format!("set {other} ({}) as well", variable_name(other)),
+        )
     }
 
     fn value(&self, key: &str) -> Option<&Value> {

@@ -50,7 +50,7 @@ fn defaults_run_one_node_on_loopback() {
     let settings = load("", "HOME=/ WARRENS=1", "").unwrap();
 
     assert_eq!(settings.name, "burrow");
-    assert_eq!(settings.amqp_address(), "127.0.0.1:5672".parse().ok());
+    assert_eq!(settings.amqp_port, Some(5672));
     assert_eq!(settings.http_address(), "127.0.0.1:15672".parse().ok());
     assert_eq!(settings.cluster_address(), None);
     assert_eq!((settings.threads, settings.max_connections), (4, 768));
@@ -87,6 +87,45 @@ fn ports_that_overflow_or_collide_are_refused() {
 
     let collision = load("http_port = 5672", "", "");
     assert_refused(collision, &["http_port", "amqp_port"]);
+}
+
+#[test]
+fn certificate_opens_the_tls_ports() {
+    let ports = |toml| {
+        let listeners = load(toml, "", "--port-offset 100").unwrap().listeners();
+        Vec::from_iter(listeners.map(|(_, address)| address.port()))
+    };
+
+    assert_eq!(ports("amqp_tls_port = 'off'"), [5772, 15772]);
+    assert_eq!(
+        ports("tls_certificate_file = 'a'"),
+        [5772, 5771, 15772, 15771]
+    );
+}
+
+#[test]
+fn tls_setting_that_would_be_ignored_is_refused() {
+    for toml in [
+        "tls_key_file = 'a'",
+        "tls_ca_file = 'a'",
+        "amqp_tls_port = 1",
+    ] {
+        assert_refused(load(toml, "", ""), &["WARREN_TLS_CERTIFICATE_FILE"]);
+    }
+
+    let toml = "tls_certificate_file = 'a'\ntls_client_certificate = 'required'";
+    assert_refused(load(toml, "", ""), &["WARREN_TLS_CA_FILE"]);
+}
+
+#[test]
+fn consumer_timeout_and_watermark_default_to_rabbitmqs() {
+    let settings = load("", "", "").unwrap();
+    assert_eq!(settings.consumer_timeout, Some(Duration::from_secs(1800)));
+    assert_eq!(settings.memory_watermark, Some(Watermark::Share(0.6)));
+
+    let settings = load("consumer_timeout = false\nmemory_watermark = 0.5", "", "").unwrap();
+    assert_eq!(settings.consumer_timeout, None);
+    assert_eq!(settings.memory_watermark, Some(Watermark::Share(0.5)));
 }
 
 #[test]

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
-use super::LogFormat;
+use super::{LogFormat, MIB};
+use crate::broker::Watermark;
 
 const SIZE_UNITS: &[(&str, u64)] = &[
     ("", 1),
@@ -21,6 +22,15 @@ const SIZE_UNITS: &[(&str, u64)] = &[
     ("MiB", 1 << 20),
     ("GiB", 1 << 30),
     ("TiB", 1 << 40),
+];
+
+const TIME_UNITS_MS: &[(&str, u64)] = &[
+    ("ms", 1),
+    ("s", 1_000),
+    ("m", 60_000),
+    ("min", 60_000),
+    ("h", 3_600_000),
+    ("d", 86_400_000),
 ];
 
 pub fn number<T>(text: &str, range: RangeInclusive<T>) -> Result<T, String>
@@ -41,9 +51,13 @@ pub fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
+fn is_off(text: &str) -> bool {
+    text.eq_ignore_ascii_case("off") || text.eq_ignore_ascii_case("false")
+}
+
 /// A port, or `None` for a listener that is off.
 pub fn port(text: &str) -> Result<Option<u16>, String> {
-    if text.eq_ignore_ascii_case("off") || text.eq_ignore_ascii_case("false") {
+    if is_off(text) {
         return Ok(None);
     }
 
@@ -91,6 +105,41 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     number(digits, 0..=u16::MAX)
         .map(|seconds| Duration::from_secs(seconds.into()))
         .map_err(|expected| format!("seconds, {expected}"))
+}
+
+/// A time such as `30min`, or `None` for `off`. A bare number is refused, because it is seconds
+/// elsewhere here and milliseconds in RabbitMQ's setting.
+pub fn timeout(text: &str) -> Result<Option<Duration>, String> {
+    if is_off(text) {
+        return Ok(None);
+    }
+
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = TIME_UNITS_MS
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(&text[digits.len()..]));
+
+    match (number(digits.trim_end(), 1..=u32::MAX), unit) {
+        (Ok(count), Some((_, unit))) => Ok(Some(Duration::from_millis(u64::from(count) * unit))),
+        _ => Err("`off` or a time with its unit, such as 500ms, 90s, 30min, 2h or 1d".into()),
+    }
+}
+
+/// A share such as `60%` or `0.6`, a size, or `None` for `off`.
+pub fn watermark(text: &str) -> Result<Option<Watermark>, String> {
+    if is_off(text) {
+        return Ok(None);
+    }
+
+    let share = match text.strip_suffix('%') {
+        Some(percent) => percent.trim_end().parse().map(|count: f64| count / 100.0),
+        None => text.parse(),
+    };
+    match (share, size(text, MIB..=u64::MAX)) {
+        (Ok(share @ 0.0..=1.0), _) => Ok(Some(Watermark::Share(share))),
+        (_, Ok(bytes)) => Ok(Some(Watermark::Bytes(bytes))),
+        _ => Err("`off`, a share such as 60% or 0.6, or a size of at least 1MiB".into()),
+    }
 }
 
 pub fn ip_address(text: &str) -> Result<IpAddr, String> {
@@ -207,6 +256,29 @@ mod tests {
     fn unclear_sizes_are_refused() {
         for text in ["", "MiB", "64M", "-1", "1,5GiB", "4.096", "inf", "64兆"] {
             assert!(size(text, 0..=u64::MAX).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn watermark_is_a_share_or_a_size() {
+        assert_eq!(watermark("50 %"), Ok(Some(Watermark::Share(0.5))));
+        assert_eq!(watermark("0.4"), Ok(Some(Watermark::Share(0.4))));
+        assert_eq!(watermark("2GiB"), Ok(Some(Watermark::Bytes(2 << 30))));
+        assert_eq!(watermark("off"), Ok(None));
+
+        for text in ["", "60", "1.5", "101%", "-0.1", "nan", "0,6"] {
+            assert!(watermark(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn timeout_needs_its_unit() {
+        assert_eq!(timeout("30 min"), Ok(Some(Duration::from_secs(1800))));
+        assert_eq!(timeout("250ms"), Ok(Some(Duration::from_millis(250))));
+        assert_eq!(timeout("false"), Ok(None));
+
+        for text in ["", "1800000", "0s", "-1s", "1.5h", "1w", "99999999999d"] {
+            assert!(timeout(text).is_err(), "{text}");
         }
     }
 

@@ -42,6 +42,7 @@ pub fn serve(
         stream: Some(admission.stream),
         input: Input::default(),
         stop: maybe_done(admission.stop),
+        revocation: None,
         timer: Timer::default(),
         patience: Some((Stage::Handshake, admission.handshake_deadline)),
         next_beat: None,
@@ -58,6 +59,8 @@ struct ConnectionActor {
     input: Input,
     is_input_over: bool,
     stop: MaybeDone<BoxFuture<'static, watch::Receiver<bool>>>,
+    /// Only while the connection is open.
+    revocation: Option<BoxFuture<'static, String>>,
     timer: Timer,
     /// What the actor is waiting out, and until when.
     patience: Option<(Stage, Instant)>,
@@ -119,20 +122,40 @@ impl ActorFuture<ConnectionActor> for Pump {
 impl ConnectionActor {
     fn turn(&mut self, task: &mut task::Context<'_>) {
         if matches!(self.stop, MaybeDone::Future(_)) && self.stop.poll_unpin(task).is_ready() {
-            let reason = "broker forced connection closure with reason 'shutdown'";
-            self.connection
-                .close(Farewell::Close(Code::ConnectionForced.with(reason)));
-            self.patience = Some((Stage::Stopping, Instant::now() + CLOSING_TIME));
+            self.dismiss("broker forced connection closure with reason 'shutdown'");
         }
 
         let mut may_read = true;
         loop {
             self.exchange(task);
             let has_read = may_read && self.read(task, &mut may_read);
-            if !(has_read || self.poll_time(task)) {
+            if !(has_read || self.poll_time(task) || self.poll_revocation(task)) {
                 break;
             }
         }
+    }
+
+    fn dismiss(&mut self, reason: &str) {
+        self.connection
+            .close(Farewell::Close(Code::ConnectionForced.with(reason)));
+        self.patience = Some((Stage::Stopping, Instant::now() + CLOSING_TIME));
+    }
+
+    /// True if the client has just lost its right to be connected.
+    fn poll_revocation(&mut self, task: &mut task::Context<'_>) -> bool {
+        let Phase::Open(client) = &self.connection.phase else {
+            self.revocation = None;
+            return false;
+        };
+
+        let revocation = self
+            .revocation
+            .get_or_insert_with(|| client.revoked().boxed());
+        let Poll::Ready(reason) = revocation.poll_unpin(task) else {
+            return false;
+        };
+        self.dismiss(&reason);
+        true
     }
 
     /// Passes on all that is due, to the client and to the queues.
@@ -155,8 +178,8 @@ impl ConnectionActor {
             Poll::Ready(Err(_)) => self.drop_socket(),
             // Reading on to the client's own end keeps a reset from destroying our last words.
             Poll::Ready(Ok(())) if matches!(self.connection.phase, Phase::Ended) => {
-                let _ = Pin::new(&mut **stream).poll_shutdown(task);
-                self.stream.take_if(|_| self.is_input_over);
+                let is_shut = Pin::new(&mut **stream).poll_shutdown(task).is_ready();
+                self.stream.take_if(|_| is_shut && self.is_input_over);
             }
             _ => {}
         }
@@ -168,13 +191,10 @@ impl ConnectionActor {
             return false;
         };
         if self.is_input_over {
-            return self
-                .stream
-                .take_if(|_| {
-                    matches!(self.connection.phase, Phase::Ended)
-                        && self.connection.output.pending() == 0
-                })
-                .is_some();
+            if matches!(self.connection.phase, Phase::Ended) {
+                self.write(task);
+            }
+            return self.stream.is_none();
         }
         if !self.connection.wants_input() {
             return false;

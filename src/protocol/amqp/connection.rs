@@ -1,7 +1,6 @@
 //! One AMQP connection, without its socket: takes bytes and notices, and fills an output buffer.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -18,6 +17,7 @@ use super::handshake::{Handshake, Step, Terms, write_start};
 use super::incoming::{Arrival, unexpected_content};
 use super::outgoing::Frames;
 use crate::broker::{Broker, Client, Notice, Session, Socket};
+use crate::protocol::Peer;
 use crate::protocol::mailbox::Tray;
 use crate::protocol::wire::Output;
 
@@ -56,7 +56,7 @@ pub enum Farewell {
 pub struct Connection {
     broker: Broker,
     config: Arc<Config>,
-    peer: SocketAddr,
+    peer: Peer,
     tray: Arc<Tray>,
     pub phase: Phase,
     pub terms: Terms,
@@ -84,7 +84,7 @@ struct Slot {
 }
 
 impl Connection {
-    pub fn new(broker: Broker, config: Arc<Config>, peer: SocketAddr, tray: Arc<Tray>) -> Self {
+    pub fn new(broker: Broker, config: Arc<Config>, peer: Peer, tray: Arc<Tray>) -> Self {
         Self {
             broker,
             config,
@@ -189,10 +189,10 @@ impl Connection {
 
     fn greet(&mut self, header: &[u8; 8]) {
         if header == PROTOCOL_HEADER {
-            write_start(&self.config, self.output.buffer());
+            write_start(&self.config, &self.peer, self.output.buffer());
             self.phase = Phase::Handshake(Step::StartOk);
         } else {
-            tracing::debug!(peer = %self.peer, "not an AMQP 0-9-1 client");
+            tracing::debug!(peer = %self.peer.address, "not an AMQP 0-9-1 client");
             self.output.buffer().extend(PROTOCOL_HEADER);
             self.phase = Phase::Ended;
         }
@@ -238,13 +238,17 @@ impl Connection {
                 let mut handshake = Handshake {
                     broker: &self.broker,
                     config: &self.config,
-                    peer: self.peer,
+                    peer: &self.peer,
                     step,
                     terms: &mut self.terms,
                 };
                 if let Some(client) = handshake.handle(method, self.output.buffer())? {
                     self.phase = Phase::Open(client);
                 }
+            }
+            // A password is checked once, at login, so there is nothing to renew.
+            (Phase::Open(_), 0, Method::ConnectionUpdateSecret { .. }) => {
+                Method::ConnectionUpdateSecretOk.write_frame(0, self.output.buffer());
             }
             (Phase::Open(_), 0, _) => {
                 return Err(
@@ -458,7 +462,7 @@ impl Connection {
         {
             let news = match is_blocked {
                 true => Method::ConnectionBlocked {
-                    reason: b"low on disk",
+                    reason: self.broker.blocking_reason().as_bytes(),
                 },
                 false => Method::ConnectionUnblocked,
             };
@@ -469,7 +473,7 @@ impl Connection {
     fn fail(&mut self, exception: Box<Exception>) {
         let is_refused_login = exception.code == Code::AccessRefused;
         if !is_refused_login && matches!(self.phase, Phase::Handshake(_) | Phase::Open(_)) {
-            tracing::warn!(peer = %self.peer, reason = ?exception.text, "closing a connection");
+            tracing::warn!(peer = %self.peer.address, reason = ?exception.text, "closing a connection");
         }
 
         match is_refused_login && !self.terms.hears_of_refused_login {

@@ -1,6 +1,5 @@
 //! From the protocol header to an open vhost: start, login, tuning.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::Config;
@@ -8,6 +7,7 @@ use super::codec::Method;
 use super::exception::{Code, Outcome};
 use crate::broker::{Broker, Client, Login, LoginError};
 use crate::message::{Table, Value};
+use crate::protocol::Peer;
 
 /// Some clients refuse to connect, or change how they behave, unless the server is this.
 const COMPATIBLE_PRODUCT: (&str, &str) = ("RabbitMQ", "4.2.5");
@@ -55,12 +55,12 @@ pub enum Step {
 pub struct Handshake<'a> {
     pub broker: &'a Broker,
     pub config: &'a Config,
-    pub peer: SocketAddr,
+    pub peer: &'a Peer,
     pub step: &'a mut Step,
     pub terms: &'a mut Terms,
 }
 
-pub fn write_start(config: &Config, output: &mut Vec<u8>) {
+pub fn write_start(config: &Config, peer: &Peer, output: &mut Vec<u8>) {
     let mut capabilities = Table::default();
     for capability in [
         "publisher_confirms",
@@ -70,6 +70,8 @@ pub fn write_start(config: &Config, output: &mut Vec<u8>) {
         "connection.blocked",
         "authentication_failure_close",
         "per_consumer_qos",
+        "consumer_priorities",
+        "direct_reply_to",
     ] {
         capabilities.insert(capability, Value::Bool(true));
     }
@@ -94,7 +96,10 @@ pub fn write_start(config: &Config, output: &mut Vec<u8>) {
         version_major: 0,
         version_minor: 9,
         server_properties,
-        mechanisms: b"PLAIN AMQPLAIN",
+        mechanisms: match peer.certificate {
+            Some(_) => b"PLAIN AMQPLAIN EXTERNAL",
+            None => b"PLAIN AMQPLAIN",
+        },
         locales: b"en_US",
     };
     start.write_frame(0, output);
@@ -171,10 +176,28 @@ impl Handshake<'_> {
     }
 
     fn log_in(&self, mechanism: &[u8], response: &[u8]) -> Outcome<Login> {
-        let credentials = match mechanism {
-            b"PLAIN" => plain_credentials(response),
-            b"AMQPLAIN" => amqplain_credentials(response),
-            other => {
+        let peer = self.peer.address;
+        let by_password = |credentials: Option<(Vec<u8>, Vec<u8>)>| {
+            let (user, password) = credentials.unwrap_or_default();
+            let user = String::from_utf8_lossy(&user).into_owned();
+            (self.broker.log_in(&user, &password, peer.ip()), user)
+        };
+
+        let (outcome, user) = match (mechanism, &self.peer.certificate) {
+            (b"PLAIN", _) => by_password(plain_credentials(response)),
+            (b"AMQPLAIN", _) => by_password(amqplain_credentials(response)),
+            // The response may ask for another identity. The certificate alone decides.
+            (b"EXTERNAL", Some(certificate)) => match certificate.user.as_deref() {
+                Some(user) => (
+                    self.broker.log_in_by_certificate(user, peer.ip()),
+                    user.into(),
+                ),
+                None => {
+                    tracing::warn!(%peer, "the certificate lacks the field of tls_user_from");
+                    (Err(LoginError::WrongCredentials), String::new())
+                }
+            },
+            (other, _) => {
                 let reason = format!(
                     "unknown authentication mechanism '{}'",
                     other.escape_ascii()
@@ -182,15 +205,12 @@ impl Handshake<'_> {
                 return Err(Code::CommandInvalid.with(reason));
             }
         };
-
-        let (user, password) = credentials.unwrap_or_default();
-        let user = String::from_utf8_lossy(&user);
-        let error = match self.broker.log_in(&user, &password, self.peer.ip()) {
+        let error = match outcome {
             Ok(login) => return Ok(login),
             Err(error) => error,
         };
 
-        tracing::warn!(peer = %self.peer, ?user, %error, "login refused");
+        tracing::warn!(%peer, ?user, %error, "login refused");
         let detail = match error {
             LoginError::GuestFromElsewhere => format!("The {error} (loopback)."),
             _ => "For details see the broker logfile.".into(),

@@ -442,6 +442,7 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
         },
         zone: None,
         consumer_timeout: None,
+        memory_watermark: None,
         default_user: USER.into(),
         default_password: USER.into(),
     };
@@ -461,7 +462,7 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
     let serve = move |admission| amqp::serve(served.clone(), config.clone(), admission);
     let entrance = Entrance::new(&host, 1000);
     let address = ([0, 0, 0, 0], AMQP_PORT).into();
-    entrance.listen(address, serve).await?;
+    entrance.listen(address, None, serve).await?;
 
     let (jobs, waiting) = mpsc::unbounded_channel();
     machine.borrow_mut().jobs = Some(jobs);

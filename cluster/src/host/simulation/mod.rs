@@ -19,7 +19,7 @@ use tokio::task::spawn_local;
 use tokio::time::Instant;
 
 use super::random::Generator;
-use super::{Clock, Host, Spawner, Task};
+use super::{Clock, Host, Memory, Spawner, Task};
 pub use disk::MemoryDisk;
 use network::SimulatedNetwork;
 
@@ -35,6 +35,7 @@ pub fn host(seed: u64, disk: MemoryDisk) -> Host {
         random: Arc::new(Generator(Mutex::new(StdRng::seed_from_u64(seed)))),
         network: Arc::new(SimulatedNetwork),
         disk: Arc::new(disk),
+        memory: Arc::new(Unmeasured),
         spawner: Arc::new(OneThread),
     }
 }
@@ -67,6 +68,19 @@ impl Clock for SimulatedClock {
         let elapsed = turmoil::sim_elapsed().unwrap_or_else(|| self.created.elapsed());
         let now = SystemTime::UNIX_EPOCH + START_SINCE_EPOCH + elapsed;
         super::skewed(now, self.skew_ms.load(Ordering::Relaxed))
+    }
+}
+
+/// The real process's size differs from run to run, and belongs to no one node.
+struct Unmeasured;
+
+impl Memory for Unmeasured {
+    fn resident(&self) -> Option<u64> {
+        None
+    }
+
+    fn limit(&self) -> Option<u64> {
+        None
     }
 }
 

@@ -1,6 +1,7 @@
 //! The host of a real process.
 
 mod disk;
+mod memory;
 mod network;
 mod pool;
 mod spawner;
@@ -18,6 +19,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use super::random::Generator;
 use super::{Clock, Host};
 pub use disk::SystemDisk;
+use memory::SystemMemory;
 use network::SystemNetwork;
 use pool::Pool;
 use spawner::SystemSpawner;
@@ -37,6 +39,7 @@ impl Host {
             random: Arc::new(Generator(Mutex::new(StdRng::from_seed(seed)))),
             network: Arc::new(SystemNetwork::new(pool.clone())),
             disk: Arc::new(SystemDisk),
+            memory: Arc::new(SystemMemory::default()),
             spawner: Arc::new(SystemSpawner::start(arbiters, pool)?),
         })
     }

@@ -75,7 +75,7 @@ impl Consumer {
     ) -> Result<(), Error> {
         let delivery = match (incoming, &mut self.delivery) {
             (Incoming::Method(method), None) => return self.handle_method(method),
-            (Incoming::Header { body_size }, Some(delivery)) => {
+            (Incoming::Header { body_size, .. }, Some(delivery)) => {
                 delivery.size = body_size;
                 delivery
             }
@@ -194,6 +194,7 @@ mod tests {
             Incoming::Method(&method),
             Incoming::Header {
                 body_size: body.len() as u64,
+                properties: &[],
             },
         ];
 

@@ -33,8 +33,9 @@ use consumer::Consumer;
 use delays::Delays;
 use ledger::{Ledger, share};
 use publisher::Publisher;
+pub use sequence_set::SequenceSet;
 pub use stamp::{PUBLISHERS_MAX, QUEUES_MAX, STAMP_SIZE};
-use window::Window;
+pub use window::Window;
 
 /// Which ends of the queues are worked.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -350,6 +351,7 @@ impl Traffic {
 
                 connection.dispatch(|incoming, _| publisher.handle(incoming, now))?;
             }
+            connection.flush()?;
         }
         Ok(readable.contains(&true))
     }
@@ -359,7 +361,7 @@ impl Traffic {
         let publishers = self
             .publishers
             .iter()
-            .map(|(link, one)| (link, !one.unsent().is_empty()));
+            .map(|(link, one)| (link, link.has_output() || !one.unsent().is_empty()));
         let consumers = self
             .consumers
             .iter()

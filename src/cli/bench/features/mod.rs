@@ -1,0 +1,153 @@
+//! `warren bench --features`: times queue features over a standing backlog, and checks by counts
+//! that each one acted.
+
+mod expiry;
+mod flow;
+mod overflow;
+mod plan;
+mod poller;
+mod rpc;
+mod sink;
+mod source;
+mod stock;
+mod witness;
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+pub use self::plan::Feature;
+use self::plan::{Drive, Plan};
+use self::poller::Poller;
+use self::stock::Stock;
+use super::Arguments;
+use super::broker::{Broker, Role};
+use super::connection::Connection;
+use super::error::Error;
+use super::measurement::Unit;
+use super::progress::Progress;
+use super::report::format_value;
+use super::workload::{QueueType, Timing, Workload};
+use crate::cli::Failure;
+
+/// What every feature of a run is measured under.
+#[derive(Clone, Copy)]
+struct Setting<'a> {
+    broker: &'a Broker,
+    backlog: u64,
+    size: usize,
+    queue_type: QueueType,
+    timing: Timing,
+}
+
+impl Setting<'_> {
+    fn connect(&self) -> Result<Connection, Error> {
+        self.broker.connect(Role::Declare, false)
+    }
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    feature: Feature,
+    messages_per_s: Option<f64>,
+    error: Option<String>,
+}
+
+/// Fails, once all have been tried, if any feature could not be measured or did not act.
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let parse = |url| Broker::parse(url, arguments.timeout, &arguments.tls);
+    let secured = arguments.tls_url.as_deref().map(parse).transpose()?;
+    let shape = arguments.shape(Workload::Durable);
+    let setting = Setting {
+        broker: &parse(&arguments.url)?,
+        backlog: arguments.backlog,
+        size: shape.size,
+        queue_type: shape.queue_type,
+        timing: arguments.timing(),
+    };
+
+    let mut features = arguments.features.clone();
+    features.sort();
+    features.dedup();
+
+    let mut progress = Progress::start()?;
+    let (mut stock, mut outcomes) = (None, Vec::new());
+    for feature in features {
+        progress.begin(feature.name());
+        let mut poller = Poller::new(&mut progress, arguments.timeout);
+        let rate = measure(feature, setting, secured.as_ref(), &mut stock, &mut poller);
+        progress.end();
+
+        let outcome = match rate {
+            Err(Error::Interrupted) => return Err(Error::Interrupted.into()),
+            rate => Outcome {
+                feature,
+                messages_per_s: rate.as_ref().ok().copied(),
+                error: rate.err().map(|error| error.to_string()),
+            },
+        };
+        if !arguments.json {
+            let rate = outcome.messages_per_s;
+            let rate = rate.map(|rate| format_value(rate, Unit::PerSecond));
+            let text = rate.or(outcome.error.clone()).unwrap_or_default();
+            writeln!(io::stdout(), "{:<24}{text}", feature.name())?;
+        }
+        outcomes.push(outcome);
+    }
+
+    if arguments.json {
+        let document = serde_json::json!({ "results": outcomes });
+        writeln!(io::stdout(), "{document:#}")?;
+    }
+    match outcomes.iter().all(|outcome| outcome.error.is_none()) {
+        true => Ok(()),
+        false => Err("some features could not be measured".into()),
+    }
+}
+
+/// Takes over the `kept` backlog if it is just what this feature would have made, and leaves its
+/// own there unless something went wrong.
+fn measure<'a>(
+    feature: Feature,
+    setting: Setting<'a>,
+    secured: Option<&'a Broker>,
+    kept: &mut Option<Stock<'a>>,
+    poller: &mut Poller,
+) -> Result<f64, Error> {
+    let plan = Plan::new(feature, &setting);
+    let broker = match feature {
+        Feature::Tls => secured.ok_or(Error::Usage("`tls` needs --tls-url"))?,
+        _ => setting.broker,
+    };
+
+    let reused = kept.take().filter(|stock| stock.recipe == plan.recipe);
+    witness::check(feature, setting, poller)?;
+    if let Drive::Expire = plan.drive {
+        return expiry::measure(&plan, setting, poller);
+    }
+
+    let mut stock = match reused {
+        Some(stock) => stock,
+        None => Stock::filled(&plan.recipe, setting, poller)?,
+    };
+    let setting = Setting { broker, ..setting };
+    let rate = match plan.drive {
+        Drive::Settle(verdict) => flow::measure(&plan, verdict, &mut stock, setting, poller)?,
+        Drive::Call => rpc::measure(&stock, setting, poller)?,
+        _ => overflow::measure(&plan, &mut stock, setting, poller)?,
+    };
+
+    *kept = Some(stock);
+    Ok(rate)
+}
+
+fn check(what: &'static str, found: u64, expected: u64) -> Result<(), Error> {
+    match found == expected {
+        true => Ok(()),
+        false => Err(Error::Miscount {
+            what,
+            found,
+            expected,
+        }),
+    }
+}

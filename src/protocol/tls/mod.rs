@@ -1,0 +1,69 @@
+//! TLS 1.2 and 1.3 for every listener. The credentials can be replaced at any time: each handshake
+//! uses the latest, and connections that are open keep what they have.
+
+mod certificate;
+mod credentials;
+mod latest;
+pub mod pem;
+mod stream;
+
+use std::io;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use rustls::ServerConfig;
+use rustls::server::WebPkiClientVerifier;
+use tokio_rustls::TlsAcceptor;
+use warren_cluster::host::Stream;
+
+pub use self::certificate::{ClientCertificate, UserField};
+pub use self::credentials::{Credentials, CredentialsError, Part, certified_key, provider, roots};
+use self::latest::Latest;
+use self::stream::Secured;
+
+/// What a node's TLS ports share. Clones follow the same credentials.
+#[derive(Clone)]
+pub struct Tls {
+    credentials: Arc<ArcSwap<Credentials>>,
+    user_field: UserField,
+}
+
+impl Tls {
+    pub fn new(credentials: Credentials, user_field: UserField) -> Self {
+        Self {
+            credentials: ArcSwap::from_pointee(credentials).into(),
+            user_field,
+        }
+    }
+
+    pub fn replace(&self, credentials: Credentials) {
+        self.credentials.store(credentials.into());
+    }
+
+    /// For a server that does its own accepting, and logs nobody in by certificate. So it asks for
+    /// one only if clients must have one.
+    pub fn lasting_config(&self) -> Result<ServerConfig, rustls::Error> {
+        let latest = Arc::new(Latest(self.credentials.clone()));
+        let verifier = self.credentials.load().verifier.clone();
+
+        match verifier.client_auth_mandatory() {
+            true => credentials::server_config(latest.clone(), latest),
+            false => credentials::server_config(WebPkiClientVerifier::no_client_auth(), latest),
+        }
+    }
+
+    /// Does the handshake. The caller sets the deadline.
+    pub(super) async fn accept(
+        &self,
+        stream: Box<dyn Stream>,
+    ) -> io::Result<(Box<dyn Stream>, Option<ClientCertificate>)> {
+        let config = self.credentials.load().config.clone();
+        let stream = TlsAcceptor::from(config).accept(stream).await?;
+
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        let certificate = chain
+            .first()
+            .map(|leaf| ClientCertificate::read(leaf, self.user_field));
+        Ok((Box::new(Secured::new(stream)), certificate))
+    }
+}

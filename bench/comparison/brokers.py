@@ -39,6 +39,8 @@ class Node(ABC):
         self.directory = directory
         self.name = name
         self.port = port
+        # Added to the environment at the next start.
+        self.variables: dict[str, str] = {}
         self.process: subprocess.Popen[bytes] | None = None
 
     @abstractmethod
@@ -56,6 +58,10 @@ class Node(ABC):
     def log(self) -> Path:
         return self.directory / f"{self.name}.log"
 
+    @property
+    def url(self) -> str:
+        return f"amqp://{LOOPBACK}:{self.port}"
+
     def is_listening(self) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, self.port)) == 0
@@ -72,7 +78,7 @@ class Node(ABC):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 arguments,
-                env=os.environ | environment,
+                env=os.environ | environment | self.variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -187,7 +193,7 @@ class Cluster:
 
     @property
     def urls(self) -> str:
-        return ",".join(f"amqp://{LOOPBACK}:{node.port}" for node in self.nodes)
+        return ",".join(node.url for node in self.nodes)
 
     def start(self) -> None:
         started = time.monotonic()

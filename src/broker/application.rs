@@ -8,24 +8,21 @@ use futures_util::future::{BoxFuture, join_all};
 use warren_cluster::{Application, Change, Event, Frame, Link};
 
 use super::Broker;
-use super::catalog::Effects;
-use crate::exchange::BindingChange;
+use crate::exchange::{BindingChange, ExchangeKind};
 
 impl Application for Broker {
     fn apply(&self, changes: &[Change]) -> Option<BoxFuture<'static, ()>> {
-        let mut effects = Effects::default();
         let mut catalog = self.catalog.write();
-        for change in changes {
-            if let Err(error) = catalog.apply(change, &self.host, &mut effects) {
-                tracing::warn!(%error, "ignoring a catalog entry that this version cannot read");
-            }
-        }
+        let effects = catalog.apply(changes, &self.host);
 
         // Under the lock, so that whoever finds a record also finds its queue.
         let here = self.cluster.node_id();
         for entry in effects.queues_added.values() {
             if entry.is_mirrored() {
                 self.upkeep.note_placement();
+            }
+            if entry.awaits_conversion_on(here) {
+                self.upkeep.note_unconverted(entry.id);
             }
             if entry.record.nodes().contains(&here) || self.homes.get(entry.id).is_some() {
                 self.homes.start(self, entry);
@@ -47,16 +44,22 @@ impl Application for Broker {
         if effects.changes_routes {
             self.generation.fetch_add(1, Ordering::Release);
         }
-        self.sweep_in_background(&catalog, &effects.buried);
+        if effects.changes_access {
+            self.review_admissions(&catalog);
+            self.forwarding.recheck_all();
+        }
+        self.sweep_in_background(&catalog, &effects.buried, &effects.buried_vhosts);
 
         let mut published = Vec::new();
         for (id, changes) in effects.bindings {
-            // A binding to something that is gone routes nothing, so nobody need wait for it to go.
-            let matters = changes.iter().any(|change| match change {
-                BindingChange::Add(_) => true,
-                BindingChange::Remove(binding) => catalog.contains(binding.destination),
-            });
             if let Some(entry) = catalog.exchange(id).filter(|_| !changes.is_empty()) {
+                // A binding to something that is gone routes nothing, so nobody need wait for it
+                // to go, unless it keeps its share of keys from the others.
+                let matters = entry.record.kind == ExchangeKind::ConsistentHash
+                    || changes.iter().any(|change| match change {
+                        BindingChange::Add(_) => true,
+                        BindingChange::Remove(binding) => catalog.contains(binding.destination),
+                    });
                 let changed = entry.exchange.change(changes);
                 published.extend(matters.then_some(changed));
             }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
+use super::access::Identity;
 use super::catalog::{ClientId, VhostId};
 use super::session::Permits;
 use super::{Broker, Conditions, Error, QueueEntry, Resource};
@@ -19,7 +20,9 @@ pub struct Connected {
     pub(super) broker: Broker,
     pub(super) id: ClientId,
     pub(super) vhost: VhostId,
-    vhost_name: Arc<str>,
+    pub(super) vhost_name: Arc<str>,
+    /// `None` for the broker itself.
+    pub(super) identity: Option<Identity>,
     /// Over all its channels. They share one allowance of bytes on their way to the socket.
     pub(super) consumers: AtomicUsize,
     pub(super) permits: Permits,
@@ -35,14 +38,22 @@ impl Deref for Client {
 }
 
 impl Client {
-    pub(super) fn new(broker: &Broker, vhost: VhostId, vhost_name: Arc<str>) -> Self {
-        broker.metrics.connections.inc();
+    pub(super) fn new(
+        broker: &Broker,
+        vhost: VhostId,
+        vhost_name: Arc<str>,
+        identity: Option<Identity>,
+    ) -> Self {
+        if identity.is_some() {
+            broker.metrics.connections.inc();
+        }
 
         Self(Arc::new(Connected {
             broker: broker.clone(),
             id: ClientId(broker.next_channel()),
             vhost,
             vhost_name,
+            identity,
             consumers: AtomicUsize::new(0),
             permits: Permits::default(),
             exclusive_queues: Mutex::default(),
@@ -52,7 +63,7 @@ impl Client {
     /// The broker itself, which may do anything in a vhost, and counts as no connection.
     pub(super) fn of_broker(broker: &Broker, vhost: VhostId) -> Option<Self> {
         let name = broker.catalog.read().vhost_name(vhost)?;
-        Some(Self::new(broker, vhost, name))
+        Some(Self::new(broker, vhost, name, None))
     }
 
     /// A queue that this client may use.
@@ -132,6 +143,8 @@ impl Client {
 
 impl Drop for Connected {
     fn drop(&mut self) {
-        self.broker.metrics.connections.dec();
+        if self.identity.is_some() {
+            self.broker.metrics.connections.dec();
+        }
     }
 }

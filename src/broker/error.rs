@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Right;
 use super::session::Misuse;
-use crate::exchange::InvalidBinding;
+use crate::exchange::{InvalidBinding, InvalidHashing};
 use crate::queue::Refusal;
 
 /// A queue or an exchange, as an error names it.
@@ -36,6 +37,45 @@ pub enum Error {
     InvalidProperty(&'static str, Resource),
     #[error("vhost {0} not found")]
     NoVhost(String),
+
+    #[error("access to vhost '{vhost}' refused for user '{user}'")]
+    VhostRefused { vhost: Arc<str>, user: Arc<str> },
+    #[error("{right} access to {resource} refused for user '{user}'")]
+    AccessRefused {
+        right: Right,
+        resource: Resource,
+        user: Arc<str>,
+    },
+    #[error("{right} access to topic '{key}' in {exchange} refused for user '{user}'")]
+    TopicRefused {
+        right: Right,
+        key: Box<str>,
+        exchange: Resource,
+        user: Arc<str>,
+    },
+    #[error("user_id property set to '{claimed}' but authenticated user was '{user}'")]
+    WrongUserId { claimed: String, user: Arc<str> },
+
+    #[error(
+        "access to vhost '{vhost}' refused for user '{user}': connection limit ({limit}) is reached"
+    )]
+    VhostConnectionLimit {
+        vhost: Arc<str>,
+        user: Arc<str>,
+        limit: u64,
+    },
+    #[error("connection refused for user '{0}': user connection limit ({1}) is reached")]
+    UserConnectionLimit(Arc<str>, u64),
+    #[error(
+        "number of channels opened for user '{0}' has reached the maximum allowed user limit of ({1})"
+    )]
+    ChannelLimit(Arc<str>, u64),
+    #[error("cannot declare queue '{name}': queue limit in vhost '{vhost}' ({limit}) is reached")]
+    QueueLimit {
+        name: Arc<str>,
+        vhost: Arc<str>,
+        limit: u64,
+    },
 
     #[error("{kind} name '{name}' contains reserved prefix 'amq.*'")]
     ReservedName { kind: &'static str, name: String },
@@ -85,6 +125,8 @@ pub enum Error {
     UnknownExchangeKind(String),
     #[error(transparent)]
     InvalidBinding(#[from] InvalidBinding),
+    #[error(transparent)]
+    InvalidHashing(#[from] InvalidHashing),
     #[error("{0} in use")]
     InUse(Resource),
     #[error("{0} not empty")]

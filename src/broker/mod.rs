@@ -1,6 +1,7 @@
 //! All that a protocol may call: logging in, declaring, publishing and consuming, from any node.
 
 mod access;
+pub mod administration;
 mod agent;
 mod alarms;
 mod application;
@@ -31,7 +32,7 @@ use warren_cluster::Cluster;
 use warren_cluster::host::Host;
 
 use self::access::Access;
-pub use self::access::{Login, LoginError, Right};
+pub use self::access::{Login, LoginError, Right, Usage};
 use self::alarms::Alarms;
 pub use self::alarms::Watermark;
 pub use self::boot::{Config, StartError};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::InvalidBinding;
 use super::binding_set::BindingSet;
 use crate::message::{Table, Value};
 
@@ -9,19 +10,6 @@ const MODE_ARGUMENT: &[u8] = b"x-match";
 
 /// Arguments that start like this configure the binding, unless its mode says otherwise.
 const EXTENSION_PREFIX: &[u8] = b"x-";
-
-/// Why a binding's arguments are refused, in RabbitMQ's words.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum InvalidBinding {
-    #[error("Invalid x-match field value {0}; expected all, any, all-with-x, or any-with-x")]
-    MatchValue(String),
-
-    #[error("Invalid x-match field type {type_name} (value {value}); expected longstr")]
-    MatchType {
-        type_name: &'static str,
-        value: String,
-    },
-}
 
 /// What `x-match` asks for. The default is `all`.
 #[derive(Clone, Copy, Default)]

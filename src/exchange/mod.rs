@@ -7,6 +7,7 @@
 mod actor;
 mod binding_set;
 mod direct;
+mod hash;
 mod headers;
 mod table;
 #[cfg(test)]
@@ -17,7 +18,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use self::actor::Exchange;
-pub use self::headers::InvalidBinding;
+pub use self::hash::{Hashed, InvalidHashing};
 use crate::message::Table;
 
 /// Seeded at random against crafted keys, and so only ever looked up, never iterated.
@@ -30,10 +31,17 @@ pub enum ExchangeKind {
     Fanout,
     Topic,
     Headers,
+    ConsistentHash,
 }
 
 impl ExchangeKind {
-    const ALL: [Self; 4] = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers];
+    const ALL: [Self; 5] = [
+        Self::Direct,
+        Self::Fanout,
+        Self::Topic,
+        Self::Headers,
+        Self::ConsistentHash,
+    ];
 
     pub fn from_name(name: &[u8]) -> Option<Self> {
         Self::ALL
@@ -47,6 +55,7 @@ impl ExchangeKind {
             Self::Fanout => "fanout",
             Self::Topic => "topic",
             Self::Headers => "headers",
+            Self::ConsistentHash => "x-consistent-hash",
         }
     }
 }
@@ -58,6 +67,8 @@ pub struct Binding<D> {
     pub key: Bytes,
     pub arguments: Table,
     pub destination: D,
+    /// Stands for the destination in a hash, and is the same on every node.
+    pub seed: u64,
 }
 
 /// Making the same change twice is the same as making it once.
@@ -67,10 +78,34 @@ pub enum BindingChange<D> {
     Remove(Binding<D>),
 }
 
-/// Whether an exchange of this kind accepts a binding with these arguments.
-pub fn check_binding(kind: ExchangeKind, arguments: &Table) -> Result<(), InvalidBinding> {
+/// Why a binding is refused, in RabbitMQ's words.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum InvalidBinding {
+    #[error("Invalid x-match field value {0}; expected all, any, all-with-x, or any-with-x")]
+    MatchValue(String),
+
+    #[error("Invalid x-match field type {type_name} (value {value}); expected longstr")]
+    MatchType {
+        type_name: &'static str,
+        value: String,
+    },
+
+    #[error("The binding key must be an integer: {0}")]
+    WeightNoInteger(String),
+
+    #[error("The binding key must be greater than 0")]
+    WeightTooLow,
+}
+
+/// Whether an exchange of this kind accepts such a binding.
+pub fn check_binding(
+    kind: ExchangeKind,
+    key: &[u8],
+    arguments: &Table,
+) -> Result<(), InvalidBinding> {
     match kind {
         ExchangeKind::Headers => headers::Mode::of(arguments).map(drop),
+        ExchangeKind::ConsistentHash => hash::weight_of(key).map(drop),
         ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic => Ok(()),
     }
 }

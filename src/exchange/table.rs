@@ -2,6 +2,7 @@
 
 use super::binding_set::BindingSet;
 use super::direct::DirectTable;
+use super::hash::HashTable;
 use super::headers::HeadersTable;
 use super::topic::TopicTable;
 use super::{Binding, BindingChange, ExchangeKind};
@@ -13,6 +14,7 @@ pub enum RoutingTable<D> {
     Fanout(BindingSet<D>),
     Topic(TopicTable<D>),
     Headers(HeadersTable<D>),
+    Hash(HashTable<D>),
 }
 
 impl<D: Clone> RoutingTable<D> {
@@ -22,6 +24,7 @@ impl<D: Clone> RoutingTable<D> {
             ExchangeKind::Fanout => Self::Fanout(BindingSet::default()),
             ExchangeKind::Topic => Self::Topic(TopicTable::new()),
             ExchangeKind::Headers => Self::Headers(HeadersTable::new()),
+            ExchangeKind::ConsistentHash => Self::Hash(HashTable::new()),
         }
     }
 
@@ -38,6 +41,7 @@ impl<D: Clone> RoutingTable<D> {
             Self::Fanout(bindings) => bindings.append_to(found),
             Self::Topic(table) => table.route(key, found),
             Self::Headers(table) => table.route(&headers(), found),
+            Self::Hash(table) => table.route(key, found),
         }
     }
 
@@ -48,6 +52,7 @@ impl<D: Clone> RoutingTable<D> {
             key,
             arguments,
             destination,
+            seed,
         } = binding;
 
         match self {
@@ -55,6 +60,7 @@ impl<D: Clone> RoutingTable<D> {
             Self::Fanout(bindings) => bindings.insert(id, destination),
             Self::Topic(table) => table.add(&key, id, destination),
             Self::Headers(table) => table.add(&arguments, id, destination),
+            Self::Hash(table) => table.add(&key, id, seed, destination),
         }
     }
 
@@ -64,6 +70,7 @@ impl<D: Clone> RoutingTable<D> {
             Self::Fanout(bindings) => bindings.remove(id),
             Self::Topic(table) => table.remove(key, id),
             Self::Headers(table) => table.remove(id),
+            Self::Hash(table) => table.remove(key, id),
         }
     }
 }

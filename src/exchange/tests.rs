@@ -17,6 +17,7 @@ pub fn binding(id: u32, key: &str) -> Binding<u32> {
         key: Bytes::copy_from_slice(key.as_bytes()),
         arguments: Table::default(),
         destination: id,
+        seed: id.into(),
     }
 }
 
@@ -50,6 +51,7 @@ fn naive_matches(kind: ExchangeKind, pattern: &str, key: &str) -> bool {
         ExchangeKind::Direct => pattern == key,
         ExchangeKind::Topic => topic_matches(&words(pattern), &words(key)),
         ExchangeKind::Fanout | ExchangeKind::Headers => true,
+        ExchangeKind::ConsistentHash => unreachable!("it chooses among the bindings"),
     }
 }
 
@@ -120,6 +122,7 @@ fn change_to_a_large_table_copies_few_bindings() {
             key: Bytes::from_static(b"a.b"),
             arguments: Table::default(),
             destination: destination.clone(),
+            seed: 0,
         })
     };
 

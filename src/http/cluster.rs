@@ -5,12 +5,13 @@
 
 use std::collections::BTreeSet;
 
+use actix_web::ResponseError;
 use actix_web::web::{self, Json, JsonConfig};
-use actix_web::{HttpResponse, Resource, ResponseError};
 use serde::Deserialize;
 
+use super::api::resource;
 use super::error::ApiError;
-use super::login::LoggedIn;
+use super::login::{Administrator, LoggedIn};
 use crate::broker::operations::{ClusterStatus, Drained, Forgetting, Recovery};
 
 /// Room to confirm 200,000 queues by their ids.
@@ -50,28 +51,27 @@ pub fn routes(routes: &mut web::ServiceConfig) {
         .service(resource("/cluster/drain").post(drain))
         .service(resource("/cluster/forget").post(forget))
         .service(resource("/cluster/recover").post(recover))
-        .default_service(web::to(async || ApiError::NoSuchPath.error_response()));
+        .default_service(web::to(async || ApiError::NotFound.error_response()));
 }
 
-fn resource(path: &str) -> Resource {
-    let refuse = async || -> HttpResponse { ApiError::WrongMethod.error_response() };
-    web::resource(path).default_service(web::to(refuse))
+async fn status(caller: LoggedIn) -> Answer<ClusterStatus> {
+    caller.require_monitor()?;
+    Ok(Json(caller.broker.cluster_status().await))
 }
 
-async fn status(LoggedIn(broker): LoggedIn) -> Json<ClusterStatus> {
-    Json(broker.cluster_status().await)
+async fn drain(Administrator(caller): Administrator, body: Json<Drain>) -> Answer<Drained> {
+    Ok(Json(caller.broker.drain(&body.node, !body.undo).await?))
 }
 
-async fn drain(LoggedIn(broker): LoggedIn, body: Json<Drain>) -> Answer<Drained> {
-    Ok(Json(broker.drain(&body.node, !body.undo).await?))
-}
-
-async fn forget(LoggedIn(broker): LoggedIn, body: Json<Forget>) -> Answer<Forgetting> {
+async fn forget(Administrator(caller): Administrator, body: Json<Forget>) -> Answer<Forgetting> {
     Ok(Json(
-        broker.forget(&body.node, body.confirm.as_ref()).await?,
+        caller
+            .broker
+            .forget(&body.node, body.confirm.as_ref())
+            .await?,
     ))
 }
 
-async fn recover(LoggedIn(broker): LoggedIn, body: Json<Recover>) -> Answer<Recovery> {
-    Ok(Json(broker.recover(body.confirm.as_ref()).await?))
+async fn recover(Administrator(caller): Administrator, body: Json<Recover>) -> Answer<Recovery> {
+    Ok(Json(caller.broker.recover(body.confirm.as_ref()).await?))
 }

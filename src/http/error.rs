@@ -3,9 +3,10 @@
 use actix_web::error::JsonPayloadError;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::broker::LoginError;
+use crate::broker::administration::AdministrationError;
 use crate::broker::operations::OperationError;
 
 #[derive(Debug, thiserror::Error)]
@@ -16,8 +17,17 @@ pub enum ApiError {
     NoLogin,
     #[error(transparent)]
     Login(#[from] LoginError),
-    #[error("there is no such path")]
-    NoSuchPath,
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error("Not Found")]
+    NotFound,
+    #[error("vhost_not_found")]
+    NoVhost,
+    /// With its reason, which RabbitMQ sometimes gives as a list.
+    #[error("{0}")]
+    BadRequest(Value),
+    #[error("{}", AdministrationError::NotReady)]
+    NotReady,
     #[error("this path does not take this method")]
     WrongMethod,
     #[error(transparent)]
@@ -27,11 +37,19 @@ pub enum ApiError {
 }
 
 impl ApiError {
+    pub fn bad(reason: impl Into<Value>) -> Self {
+        Self::BadRequest(reason.into())
+    }
+
     fn kind(&self) -> (StatusCode, &'static str) {
         match self {
             Self::Recovering => (StatusCode::SERVICE_UNAVAILABLE, "recovering"),
             Self::NoLogin | Self::Login(_) => (StatusCode::UNAUTHORIZED, "not_authorized"),
-            Self::NoSuchPath | Self::Operation(OperationError::NoSuchNode(_)) => {
+            Self::Forbidden(_) => (StatusCode::UNAUTHORIZED, "not_authorised"),
+            Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found"),
+            Self::BadRequest(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::NotReady => (StatusCode::SERVICE_UNAVAILABLE, "not_ready"),
+            Self::NoVhost | Self::Operation(OperationError::NoSuchNode(_)) => {
                 (StatusCode::NOT_FOUND, "not_found")
             }
             Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
@@ -50,6 +68,21 @@ impl ApiError {
     }
 }
 
+impl From<AdministrationError> for ApiError {
+    fn from(error: AdministrationError) -> Self {
+        match error {
+            AdministrationError::NoUser
+            | AdministrationError::NoVhost
+            | AdministrationError::NoEntry => Self::NotFound,
+            AdministrationError::Invalid(reason) => Self::bad(reason),
+            AdministrationError::NotReady => Self::NotReady,
+            AdministrationError::NotStored(cause) => {
+                OperationError::NotStored(cause.to_string()).into()
+            }
+        }
+    }
+}
+
 impl ResponseError for ApiError {
     fn status_code(&self) -> StatusCode {
         self.kind().0
@@ -62,6 +95,12 @@ impl ResponseError for ApiError {
         if status == StatusCode::UNAUTHORIZED {
             response.insert_header((header::WWW_AUTHENTICATE, r#"Basic realm="Warren""#));
         }
-        response.json(json!({ "error": code, "reason": self.to_string() }))
+
+        let reason = match self {
+            Self::BadRequest(reason) => reason.clone(),
+            Self::Login(LoginError::WrongCredentials) => "Not_Authorized".into(),
+            other => other.to_string().into(),
+        };
+        response.json(json!({ "error": code, "reason": reason }))
     }
 }

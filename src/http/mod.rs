@@ -1,5 +1,6 @@
 //! The HTTP port. It has a thread of its own, so it answers while the node recovers or is busy.
 
+mod api;
 mod cluster;
 mod error;
 mod health;
@@ -74,7 +75,11 @@ fn routes(routes: &mut web::ServiceConfig) {
 
     routes
         .service(ready)
-        .service(web::scope("/api").configure(cluster::routes))
+        .service(
+            web::scope("/api")
+                .configure(cluster::routes)
+                .configure(api::routes),
+        )
         .service(web::resource("/metrics").get(metrics::scrape));
 }
 

@@ -1,29 +1,32 @@
-//! Users, and who may log in from where.
+//! Who may log in from where, and what a client may then do.
+
+mod admission;
+mod rights;
+mod throttle;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ring::digest::{SHA256, digest};
-use ring::hmac;
-use serde::{Deserialize, Serialize};
-use warren_cluster::host::{Host, Random};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use warren_cluster::host::Host;
 
-use super::catalog::{Key, VhostId, VhostRecord};
-use super::{Broker, Client, Config, Error};
+use self::admission::Admissions;
+pub use self::admission::{Identity, Usage};
+pub use self::rights::Right;
+use self::throttle::{Origin, Throttle};
+use super::catalog::{
+    DEFAULT_VHOST, FOUNDER, Hashing, Key, ScramVerifiers, User, UserId, VhostRecord,
+};
+use super::{Broker, Config};
 use crate::storage;
-
-const DEFAULT_VHOST: VhostId = VhostId(0);
 
 /// Its password is public, so it works from loopback only.
 const GUEST: &str = "guest";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct User {
-    /// RabbitMQ's form: four bytes of salt, then the SHA-256 of the salt and the password.
-    password_hash: Vec<u8>,
-    tags: Vec<String>,
-}
+/// Stands in for the hash of a user who does not exist, so that a refusal takes as long.
+const NOBODY: &[u8] = &[0; 36];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LoginError {
@@ -31,83 +34,96 @@ pub enum LoginError {
     WrongCredentials,
     #[error("user 'guest' can only connect via localhost")]
     GuestFromElsewhere,
+    /// The refusal should be held back for [`LoginError::THROTTLED_DELAY`].
+    #[error("too many wrong passwords have come from this address")]
+    Throttled,
+}
+
+impl LoginError {
+    pub const THROTTLED_DELAY: std::time::Duration = std::time::Duration::from_secs(1);
 }
 
 /// A user who has proved who it is.
 #[derive(Clone, Debug)]
 pub struct Login {
     pub user: Arc<str>,
+    /// As it was at the login.
+    account: Arc<User>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Right {
-    Configure,
-    Write,
-    Read,
+impl Login {
+    pub fn tags(&self) -> &[String] {
+        &self.account.tags
+    }
+
+    pub(super) fn id(&self) -> UserId {
+        self.account.id
+    }
 }
 
 /// What a node keeps in memory about logins and the clients that have made them.
 #[derive(Default)]
-pub struct Access {}
+pub struct Access {
+    throttle: Mutex<Throttle>,
+    admissions: Mutex<Admissions>,
+}
 
 impl Broker {
     pub fn log_in(&self, user: &str, password: &[u8], peer: IpAddr) -> Result<Login, LoginError> {
-        check_login(user, self.catalog.read().user(user), password, peer)?;
-        Ok(Login { user: user.into() })
+        let account = self.catalog.read().accounts.user(user).cloned();
+        let is_right = match &account {
+            Some(account) => account.hashing.verify(&account.password_hash.0, password),
+            None => Hashing::default().verify(NOBODY, password),
+        };
+        let account = account.filter(|_| is_right);
+
+        let (origin, now) = (Origin::new(peer, user), Instant::now());
+        let mut throttle = self.access.throttle.lock();
+        let is_let_through = match account {
+            Some(_) => throttle.handle_success(origin, now),
+            None => throttle.handle_failure(origin, password, &*self.host.random, now),
+        };
+        drop(throttle);
+
+        match is_let_through {
+            true => admit(user, account, peer),
+            false => Err(LoginError::Throttled),
+        }
     }
 
     /// For a client whose TLS certificate, already verified, names the user.
-    pub fn log_in_by_certificate(&self, user: &str, _peer: IpAddr) -> Result<Login, LoginError> {
-        let found = self.catalog.read().user(user).map(drop);
-        found.ok_or(LoginError::WrongCredentials)?;
-        Ok(Login { user: user.into() })
-    }
-
-    /// Opens a vhost for a client that has logged in.
-    pub fn connect(&self, _login: &Login, vhost: &str) -> Result<Client, Error> {
-        let found = self.catalog.read().vhost(vhost);
-        let (id, name) = found.ok_or_else(|| Error::NoVhost(vhost.into()))?;
-        Ok(Client::new(self, id, name))
+    pub fn log_in_by_certificate(&self, user: &str, peer: IpAddr) -> Result<Login, LoginError> {
+        admit(user, self.catalog.read().accounts.user(user).cloned(), peer)
     }
 }
 
-impl Client {
-    pub fn check_queue_access(&self, _right: Right, _name: &str) -> Result<(), Error> {
-        Ok(())
+fn admit(user: &str, account: Option<Arc<User>>, peer: IpAddr) -> Result<Login, LoginError> {
+    let account = account.ok_or(LoginError::WrongCredentials)?;
+    if user == GUEST && !peer.to_canonical().is_loopback() {
+        return Err(LoginError::GuestFromElsewhere);
     }
 
-    /// The default exchange's name is empty.
-    pub fn check_exchange_access(&self, _right: Right, _name: &str) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// Whether any topic permission limits this client's keys on a topic exchange.
-    pub fn has_topic_limits(&self, _exchange: &str) -> bool {
-        false
-    }
-
-    pub fn check_topic_access(&self, _: Right, _exchange: &str, _key: &[u8]) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// Checks the `user_id` property of a message that this client publishes.
-    pub fn check_user_id(&self, _user_id: &[u8]) -> Result<(), Error> {
-        Ok(())
-    }
-
-    pub fn check_channel_limit(&self) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// Resolves, with the reason, once the connection must close: its user or vhost is gone.
-    pub fn revoked(&self) -> impl Future<Output = String> + Send + use<> {
-        std::future::pending()
-    }
+    Ok(Login {
+        user: user.into(),
+        account,
+    })
 }
 
 pub fn founding_entries(config: &Config, host: &Host) -> Vec<(Bytes, Bytes)> {
-    let vhost = VhostRecord { name: "/".into() };
-    let user = User::administrator(&config.default_password, &*host.random);
+    let vhost = VhostRecord {
+        name: "/".into(),
+        description: "Default virtual host".into(),
+        ..VhostRecord::default()
+    };
+
+    let (password, hashing) = (config.default_password.as_bytes(), Hashing::default());
+    let user = User {
+        password_hash: hashing.hash(password, &*host.random),
+        tags: vec!["administrator".into()],
+        id: FOUNDER,
+        hashing,
+        scram: Some(ScramVerifiers::new(password, &*host.random)),
+    };
     let user_key = Key::User(config.default_user.clone());
 
     vec![
@@ -119,71 +135,35 @@ pub fn founding_entries(config: &Config, host: &Host) -> Vec<(Bytes, Bytes)> {
     ]
 }
 
-impl User {
-    pub fn administrator(password: &str, random: &dyn Random) -> Self {
-        let mut salt = [0; 4];
-        random.fill(&mut salt);
-
-        Self {
-            password_hash: salted_hash(&salt, password.as_bytes()),
-            tags: vec!["administrator".into()],
-        }
-    }
-
-    fn has_password(&self, password: &[u8]) -> bool {
-        let salt = self.password_hash.get(..4).unwrap_or_default();
-
-        // Comparing the hashes' MACs is ring's way to compare in constant time.
-        let key = hmac::Key::new(hmac::HMAC_SHA256, salt);
-        let expected = hmac::sign(&key, &self.password_hash);
-        hmac::verify(&key, &salted_hash(salt, password), expected.as_ref()).is_ok()
-    }
-}
-
-fn salted_hash(salt: &[u8], password: &[u8]) -> Vec<u8> {
-    [salt, digest(&SHA256, &[salt, password].concat()).as_ref()].concat()
-}
-
-pub fn check_login(
-    name: &str,
-    user: Option<&User>,
-    password: &[u8],
-    peer: IpAddr,
-) -> Result<(), LoginError> {
-    if !user.is_some_and(|user| user.has_password(password)) {
-        Err(LoginError::WrongCredentials)
-    } else if name == GUEST && !peer.to_canonical().is_loopback() {
-        Err(LoginError::GuestFromElsewhere)
-    } else {
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// A record with only the fields that the first format had.
+    fn first_format_user() -> Arc<User> {
+        storage::decode(&storage::encode(&(vec![1u8, 2], ["administrator"]))).unwrap()
+    }
+
+    #[test]
+    fn user_in_the_first_format_is_the_founder() {
+        let user = first_format_user();
+
+        assert_eq!((user.id, user.hashing), (FOUNDER, Hashing::Sha256));
+        assert_eq!(user.password_hash.0, [1, 2]);
+    }
+
     #[test]
     fn guest_logs_in_from_loopback_only() {
-        let guest = User {
-            password_hash: salted_hash(b"salt", b"guest"),
-            tags: Vec::new(),
-        };
-        let login = |password: &str, peer: &str| {
-            check_login(
-                GUEST,
-                Some(&guest),
-                password.as_bytes(),
-                peer.parse().unwrap(),
-            )
+        let login = |user, peer: &str| {
+            admit(user, Some(first_format_user()), peer.parse().unwrap()).map(drop)
         };
 
-        assert_eq!(login("guest", "127.0.0.1"), Ok(()));
-        assert_eq!(login("guest", "::ffff:127.0.0.1"), Ok(()));
+        assert_eq!(login(GUEST, "127.0.0.1"), Ok(()));
+        assert_eq!(login(GUEST, "::ffff:127.0.0.1"), Ok(()));
         assert_eq!(
-            login("guest", "192.0.2.1"),
+            login(GUEST, "192.0.2.1"),
             Err(LoginError::GuestFromElsewhere)
         );
-        assert_eq!(login("Guest", "::1"), Err(LoginError::WrongCredentials));
+        assert_eq!(login("other", "192.0.2.1"), Ok(()));
     }
 }

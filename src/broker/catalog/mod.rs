@@ -3,105 +3,49 @@
 //! Entries may arrive in any order, and a partition may leave two of one name. Exchanges of one
 //! name then act as one. Of two queues, one wins and the other is merged into it.
 
+mod accounts;
+mod entry;
+mod password;
+mod pattern;
+mod policies;
 mod record;
 mod settings;
 mod store;
+mod vhosts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 use warren_cluster::host::Host;
 use warren_cluster::{Change, EntryState, NodeId};
 
-pub use self::record::{
-    ALTERNATE_EXCHANGE, BindingRecord, ClientId, Destination, ExchangeId, ExchangeRecord, Key,
-    Mirrored, QUEUE_TYPE, QueueRecord, QueueType, VhostId, VhostRecord,
+use self::accounts::Accounts;
+pub use self::accounts::{
+    FOUNDER, Holder, Limit, Permission, Template, TopicPermission, User, UserId, permission_write,
 };
-pub use self::settings::DURATION_MAX_MS;
+pub use self::entry::{ExchangeEntry, QueueEntry};
+pub use self::password::{Hashing, ScramVerifiers, Secret};
+pub use self::pattern::Pattern;
+use self::policies::Policies;
+pub use self::policies::{ApplyTo, Definition, Policy, PolicyKind};
+pub use self::record::{
+    ALTERNATE_EXCHANGE, BindingRecord, ClientId, DEFAULT_VHOST, Destination, ExchangeId,
+    ExchangeRecord, Key, Mirrored, QUEUE_TYPE, QueueRecord, QueueType, VhostId, VhostRecord,
+    standard_exchanges,
+};
+use self::settings::settings_of;
+pub use self::settings::{DURATION_MAX_MS, Replication, replication_of};
 pub use self::store::{CATALOG_LOG, CatalogStore};
-use super::access::User;
-use crate::exchange::{BindingChange, Exchange, ExchangeKind};
+use self::vhosts::Vhosts;
+use crate::exchange::{BindingChange, Exchange, ExchangeKind, Hashed};
 use crate::log::Placement;
-use crate::message::Properties;
-use crate::queue::{QueueId, Settings};
+use crate::queue::QueueId;
 use crate::storage::decode;
-
-pub struct ExchangeEntry {
-    pub id: ExchangeId,
-    pub record: ExchangeRecord,
-    pub exchange: Exchange<Destination>,
-}
-
-impl ExchangeEntry {
-    /// Appends the destination of every binding that matches.
-    pub fn route(&self, key: &[u8], properties: &[u8], found: &mut Vec<Destination>) {
-        let headers = || {
-            Properties::parse(properties)
-                .map(|found| found.headers())
-                .unwrap_or_default()
-        };
-        self.exchange.route(key, headers, found);
-    }
-
-    /// Whether two messages with one routing key always go the same way.
-    pub fn routes_by_key_alone(&self) -> bool {
-        self.record.kind != ExchangeKind::Headers
-    }
-
-    /// Whether it also routes by the keys in `CC` and `BCC`.
-    pub fn takes_extra_keys(&self) -> bool {
-        matches!(self.record.kind, ExchangeKind::Direct | ExchangeKind::Topic)
-    }
-}
-
-#[derive(Debug)]
-pub struct QueueEntry {
-    pub id: QueueId,
-    pub record: QueueRecord,
-    pub settings: Arc<Settings>,
-    /// Where a session last found a mirrored queue's leader.
-    leader: AtomicU64,
-}
-
-impl QueueEntry {
-    /// A transient queue that the catalog does not list.
-    pub fn unlisted(id: QueueId, vhost: VhostId, name: Arc<str>, home: NodeId) -> Self {
-        let record = QueueRecord {
-            vhost,
-            name,
-            home,
-            is_durable: false,
-            is_auto_delete: false,
-            owner: None,
-            arguments: Default::default(),
-            mirrored: None,
-        };
-
-        Self {
-            id,
-            record,
-            settings: Arc::default(),
-            leader: home.0.into(),
-        }
-    }
-
-    pub fn is_mirrored(&self) -> bool {
-        self.record.mirrored.is_some()
-    }
-
-    pub fn leader(&self) -> NodeId {
-        NodeId(self.leader.load(Ordering::Relaxed))
-    }
-
-    pub fn note_leader(&self, leader: Option<NodeId>) {
-        leader.inspect(|leader| self.leader.store(leader.0, Ordering::Relaxed));
-    }
-}
 
 /// The mirrored queues that a node has replicas of, and was the first to lead.
 #[derive(Clone, Copy, Default)]
@@ -121,13 +65,20 @@ pub struct Effects {
     pub changes_routes: bool,
     /// Deleted for good, so their bindings are garbage.
     pub buried: Vec<Destination>,
+    /// Deleted for good, so whatever is still in them is garbage.
+    pub buried_vhosts: BTreeSet<VhostId>,
+    /// Whether users, permissions, limits, policies or vhosts have changed.
+    pub changes_access: bool,
+    /// The vhosts whose policies have changed.
+    policies: BTreeSet<VhostId>,
 }
 
-/// Hash maps here are only ever looked up, never iterated.
+/// Hash maps here are iterated only into something ordered.
 #[derive(Default)]
 pub struct Catalog {
-    vhosts: BTreeMap<VhostId, VhostRecord>,
-    users: BTreeMap<String, User>,
+    pub vhosts: Vhosts,
+    pub accounts: Accounts,
+    pub policies: Policies,
     exchanges: HashMap<ExchangeId, Arc<ExchangeEntry>>,
     queues: BTreeMap<QueueId, Arc<QueueEntry>>,
     placements: BTreeMap<(QueueId, u64), Placement>,
@@ -180,25 +131,48 @@ impl<E> Names<E> {
             if entries.is_empty() {
                 names.remove(name);
             }
+            if names.is_empty() {
+                self.0.remove(&vhost);
+            }
         }
     }
 }
 
 impl Catalog {
     pub fn vhost(&self, name: &str) -> Option<(VhostId, Arc<str>)> {
-        let (&id, record) = self
-            .vhosts
-            .iter()
-            .find(|(_, record)| &*record.name == name)?;
-        Some((id, record.name.clone()))
+        let id = self.vhosts.named(name).next()?;
+        Some((id, self.vhost_name(id)?))
     }
 
     pub fn vhost_name(&self, id: VhostId) -> Option<Arc<str>> {
-        Some(self.vhosts.get(&id)?.name.clone())
+        Some(self.vhosts.get(id)?.name.clone())
     }
 
-    pub fn user(&self, name: &str) -> Option<&User> {
-        self.users.get(name)
+    pub fn exchanges_in(&self, vhost: VhostId) -> BTreeSet<ExchangeId> {
+        let named = self
+            .exchange_names
+            .0
+            .get(&vhost)
+            .into_iter()
+            .flat_map(HashMap::values);
+        named.flatten().map(|entry| entry.id).collect()
+    }
+
+    pub fn queues_in(&self, vhost: VhostId) -> BTreeMap<QueueId, Arc<QueueEntry>> {
+        let named = self
+            .queue_names
+            .0
+            .get(&vhost)
+            .into_iter()
+            .flat_map(HashMap::values);
+        named
+            .flatten()
+            .map(|entry| (entry.id, entry.clone()))
+            .collect()
+    }
+
+    pub fn queue_count_in(&self, vhost: VhostId) -> usize {
+        self.queue_names.0.get(&vhost).map_or(0, HashMap::len)
     }
 
     pub fn exchange(&self, id: ExchangeId) -> Option<&Arc<ExchangeEntry>> {
@@ -211,8 +185,13 @@ impl Catalog {
 
     /// The name of the exchange that takes what this one routes nowhere.
     pub fn alternate_of(&self, exchange: &ExchangeEntry) -> Option<Arc<str>> {
-        let name = exchange.record.arguments.get(ALTERNATE_EXCHANGE)?;
-        Some(String::from_utf8_lossy(name.as_bytes()?).into())
+        let record = &exchange.record;
+        if let Some(name) = record.arguments.get(ALTERNATE_EXCHANGE) {
+            return Some(String::from_utf8_lossy(name.as_bytes()?).into());
+        }
+
+        let definition = self.policies.for_exchange(record.vhost, &record.name)?;
+        Some(definition.get(ALTERNATE_EXCHANGE)?.as_str()?.into())
     }
 
     pub fn queue(&self, id: QueueId) -> Option<&Arc<QueueEntry>> {
@@ -283,7 +262,21 @@ impl Catalog {
         }
     }
 
-    pub fn apply(&mut self, change: &Change, host: &Host, effects: &mut Effects) -> io::Result<()> {
+    pub fn apply(&mut self, changes: &[Change], host: &Host) -> Effects {
+        let mut effects = Effects::default();
+
+        for change in changes {
+            if let Err(error) = self.apply_one(change, host, &mut effects) {
+                tracing::warn!(%error, "ignoring a catalog entry that this version cannot read");
+            }
+        }
+        for vhost in std::mem::take(&mut effects.policies) {
+            self.apply_policies(vhost, &mut effects);
+        }
+        effects
+    }
+
+    fn apply_one(&mut self, change: &Change, host: &Host, effects: &mut Effects) -> io::Result<()> {
         let is_buried = matches!(change.state, EntryState::Buried);
         let value = match &change.state {
             EntryState::Present(value) => Some(&value[..]),
@@ -292,19 +285,46 @@ impl Catalog {
 
         let key = decode(&change.key)?;
         effects.changes_routes |= !matches!(key, Key::Binding(_));
+        effects.changes_access |= !matches!(
+            key,
+            Key::Binding(_) | Key::Queue(_) | Key::Placement(..) | Key::Exchange(_)
+        );
 
         match (key, value) {
-            (Key::User(name), Some(value)) => drop(self.users.insert(name, decode(value)?)),
-            (Key::User(name), None) => drop(self.users.remove(&name)),
+            (Key::User(name), value) => set(&mut self.accounts.users, name, read(value)?),
+            (Key::Permission(user, vhost), value) => {
+                set(
+                    &mut self.accounts.permissions,
+                    (user, vhost),
+                    read(value)?.flatten(),
+                );
+            }
+            (Key::TopicPermission(user, vhost, exchange), value) => {
+                self.accounts
+                    .set_topic_permission((user, vhost), exchange, read(value)?);
+            }
+            (Key::Limit(holder, limit), value) => {
+                set(&mut self.accounts.limits, (holder, limit), read(value)?);
+            }
+            (Key::Policy(vhost, kind, name), value) => {
+                self.policies.set((vhost, kind), name, read(value)?);
+                effects.policies.insert(vhost);
+                self.note_if_buried(vhost, effects);
+            }
+            (Key::VhostDeletion(name), value) => {
+                set(&mut self.vhosts.deletions, name, read(value)?)
+            }
             (Key::Vhost(id), Some(value)) => {
                 self.vhosts.insert(id, decode(value)?);
-                for (id, record) in record::standard_exchanges(id) {
+                for (id, record) in standard_exchanges(id) {
                     self.add_exchange(id, record, host, effects);
                 }
             }
             (Key::Vhost(id), None) => {
-                self.vhosts.remove(&id);
-                record::standard_exchanges(id).for_each(|(id, _)| self.remove_exchange(id));
+                self.vhosts.remove(id);
+                self.vhosts.buried.extend(is_buried.then_some(id));
+                self.note_if_buried(id, effects);
+                standard_exchanges(id).for_each(|(id, _)| self.remove_exchange(id));
             }
             (Key::Exchange(id), Some(value)) => {
                 self.add_exchange(id, decode(value)?, host, effects)
@@ -339,6 +359,24 @@ impl Catalog {
         Ok(())
     }
 
+    /// Something may be created in a vhost while another node deletes that.
+    fn note_if_buried(&self, vhost: VhostId, effects: &mut Effects) {
+        effects.buried_vhosts.extend(self.vhosts.buried.get(&vhost));
+    }
+
+    /// Rebuilds only the entries of the queues for which something has changed.
+    fn apply_policies(&mut self, vhost: VhostId, effects: &mut Effects) {
+        for (id, queue) in self.queues_in(vhost) {
+            let applied = self.policies.for_queue(&queue.record);
+
+            if settings_of(&queue.record, applied) != *queue.settings
+                || replication_of(&queue.record, applied) != queue.replication
+            {
+                self.set_queue(id, queue.record.clone(), effects);
+            }
+        }
+    }
+
     fn add_exchange(
         &mut self,
         id: ExchangeId,
@@ -354,11 +392,15 @@ impl Catalog {
         let early = early.map(|(key, binding)| BindingChange::Add(binding.for_exchange(key)));
         effects.bindings.insert(id, early.collect());
 
-        let exchange = Exchange::start(record.kind, host);
+        self.note_if_buried(record.vhost, effects);
         let entry = Arc::new(ExchangeEntry {
             id,
+            exchange: Exchange::start(record.kind, host),
+            hashed: match record.kind {
+                ExchangeKind::ConsistentHash => Hashed::of(&record.arguments).unwrap_or_default(),
+                _ => Hashed::RoutingKey,
+            },
             record,
-            exchange,
         });
         let ExchangeRecord { vhost, name, .. } = &entry.record;
         self.exchange_names
@@ -379,14 +421,16 @@ impl Catalog {
         }
 
         let leader = self.queue(id).map_or(record.home, |old| old.leader());
-        let leader = leader.0.into();
-        let settings = Arc::new(settings::settings_of(&record));
+        let applied = self.policies.for_queue(&record);
         let entry = Arc::new(QueueEntry {
             id,
+            settings: settings_of(&record, applied).into(),
+            replication: replication_of(&record, applied),
+            leader: leader.0.into(),
             record,
-            settings,
-            leader,
         });
+
+        self.note_if_buried(entry.record.vhost, effects);
         self.add_queue(entry.clone());
         effects.queues_added.insert(id, entry);
     }
@@ -446,4 +490,15 @@ impl Catalog {
         };
         effects.bindings.entry(source).or_default().push(change);
     }
+}
+
+fn read<T: DeserializeOwned>(value: Option<&[u8]>) -> io::Result<Option<T>> {
+    value.map(decode).transpose()
+}
+
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
 }

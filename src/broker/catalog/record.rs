@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use warren_cluster::NodeId;
+use warren_cluster::{NodeId, Write};
 
+use super::accounts::{Holder, Limit, UserId};
+use super::policies::PolicyKind;
 use crate::exchange::{Binding, ExchangeKind};
 use crate::log::Placement;
 use crate::message::{Table, Value};
@@ -20,6 +22,8 @@ pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct VhostId(pub u64);
+
+pub const DEFAULT_VHOST: VhostId = VhostId(0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ExchangeId(pub u64);
@@ -53,17 +57,50 @@ pub enum Key {
     /// counts, so a late write by the leader of an earlier one can't undo a recovery.
     #[serde(rename = "p")]
     Placement(QueueId, u64),
+    #[serde(rename = "a")]
+    Permission(UserId, VhostId),
+    /// With the name of an exchange.
+    #[serde(rename = "t")]
+    TopicPermission(UserId, VhostId, String),
+    #[serde(rename = "l")]
+    Limit(Holder, Limit),
+    #[serde(rename = "o")]
+    Policy(VhostId, PolicyKind, String),
+    /// The last deletion of a vhost of this name.
+    #[serde(rename = "d")]
+    VhostDeletion(String),
 }
 
 impl Key {
     pub fn encode(&self) -> Bytes {
         storage::encode(self).into()
     }
+
+    pub fn put(&self, value: &impl Serialize) -> Write {
+        Write::Put {
+            key: self.encode(),
+            value: storage::encode(value).into(),
+        }
+    }
+
+    pub fn remove(&self) -> Write {
+        Write::Remove { key: self.encode() }
+    }
+
+    pub fn bury(&self) -> Write {
+        Write::Bury { key: self.encode() }
+    }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct VhostRecord {
     pub name: Arc<str>,
+    #[serde(default)]
+    pub description: String,
+    #[serde(default)]
+    pub tags: Vec<String>,
+    #[serde(default)]
+    pub default_queue_type: QueueType,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,6 +134,17 @@ pub struct Mirrored {
     pub size: usize,
     /// As stored, the first one. The catalog puts the current one in its place.
     pub placement: Placement,
+}
+
+impl Mirrored {
+    pub fn founded_by(founders: Vec<NodeId>, size: usize) -> Self {
+        let placement = Placement {
+            generation: 0,
+            replicas: founders.clone(),
+            founders,
+        };
+        Self { size, placement }
+    }
 }
 
 /// What a queue was declared as. A policy may have mirrored a classic one since.
@@ -167,6 +215,9 @@ impl BindingRecord {
             key: self.routing_key.clone(),
             arguments: self.arguments.clone(),
             destination: self.destination,
+            seed: match self.destination {
+                Destination::Queue(QueueId(id)) | Destination::Exchange(ExchangeId(id)) => id,
+            },
         }
     }
 }

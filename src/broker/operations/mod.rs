@@ -1,6 +1,7 @@
 //! The life cycle of a cluster's nodes: what an operator may ask for, and the upkeep that keeps
 //! replicas and leaders in their places unasked. Any node takes any of it, ready or not.
 
+mod conversion;
 mod drain;
 mod forget;
 mod hand_over;

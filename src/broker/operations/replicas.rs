@@ -1,5 +1,5 @@
-//! Keeps each mirrored queue's replicas at its size: adds nodes as they join, and replaces those
-//! that have left the roster. A node that is merely down keeps its place.
+//! Keeps each mirrored queue's replicas at its size, or at its policy's: adds nodes as they join,
+//! and replaces those that have left the roster. A node that is merely down keeps its place.
 //!
 //! Only a queue's leader writes its placement. The group then changes its members to match.
 
@@ -10,11 +10,10 @@ use tokio::time::{sleep, timeout};
 use warren_cluster::{NodeId, Write};
 
 use super::drain::DRAINING_FACT;
-use crate::broker::Broker;
-use crate::broker::catalog::{Key, Mirrored};
+use crate::broker::catalog::{Key, Replication};
+use crate::broker::{Broker, QueueEntry};
 use crate::log::Placement;
 use crate::queue::{QueueId, Report};
-use crate::storage;
 
 /// A pass looks at every queue that the node leads, so a burst of news shares one.
 const PASS_PAUSE: Duration = Duration::from_millis(100);
@@ -55,10 +54,7 @@ impl Candidates {
 }
 
 pub(super) fn placement_write(queue: QueueId, placement: &Placement) -> Write {
-    Write::Put {
-        key: Key::Placement(queue, placement.generation).encode(),
-        value: storage::encode(placement).into(),
-    }
+    Key::Placement(queue, placement.generation).put(placement)
 }
 
 fn votes(report: &Report, node: NodeId) -> bool {
@@ -89,9 +85,7 @@ impl Broker {
             let changes = led.by_ref().filter_map(|id| {
                 let queue = self.catalog.read().queue(id).cloned();
                 let queue = queue.filter(|_| self.upkeep.leads(id))?;
-                let placement =
-                    self.better_placement(queue.record.mirrored.as_ref()?, &candidates)?;
-                Some((id, placement))
+                Some((id, self.better_placement(&queue, &candidates)?))
             });
 
             let changes: Vec<_> = changes.take(PLACEMENTS_PER_WRITE).collect();
@@ -135,13 +129,18 @@ impl Broker {
         }
     }
 
-    fn better_placement(&self, mirrored: &Mirrored, candidates: &Candidates) -> Option<Placement> {
+    fn better_placement(&self, queue: &QueueEntry, candidates: &Candidates) -> Option<Placement> {
+        let mirrored = queue.record.mirrored.as_ref()?;
+        let own_size = Replication::Exactly(mirrored.size);
+        let wanted = queue.replication.as_ref().unwrap_or(&own_size);
+
         let kept = candidates.keep(&mirrored.placement.replicas);
         let mut replicas = kept.clone();
 
         let has_spare_node = candidates.available.iter().any(|node| !kept.contains(node));
-        if kept.len() < mirrored.size && has_spare_node {
-            self.add_replicas(&mut replicas, mirrored.size);
+        let is_full = matches!(wanted, Replication::Exactly(size) if kept.len() >= *size);
+        if has_spare_node && !is_full {
+            self.add_wanted_replicas(&mut replicas, wanted);
             // A new replica on a node that is down would keep the other new ones from voting.
             replicas.retain(|node| kept.contains(node) || candidates.available.contains(node));
         }

@@ -24,6 +24,11 @@ pub struct Upkeep {
     pub(super) wake_replicas: Notify,
     pub(super) wake_drain: Notify,
     pub(super) wake_rebalance: Notify,
+    pub(super) wake_conversion: Notify,
+    /// The local queues here that a policy wants mirrored.
+    pub(super) unconverted: Mutex<BTreeSet<QueueId>>,
+    /// A conversion writes and a deletion reads, so a queue keeps its kind while it is deleted.
+    pub conversion: tokio::sync::RwLock<()>,
     pub(super) is_rebalance_asked_for: AtomicBool,
     /// The node drains in order to stop, which can't be undone.
     pub(super) is_leaving: Mutex<bool>,
@@ -40,6 +45,9 @@ impl Default for Upkeep {
             wake_replicas: Notify::new(),
             wake_drain: Notify::new(),
             wake_rebalance: Notify::new(),
+            wake_conversion: Notify::new(),
+            unconverted: Mutex::default(),
+            conversion: tokio::sync::RwLock::default(),
             is_rebalance_asked_for: false.into(),
             is_leaving: false.into(),
             round: tokio::sync::Mutex::default(),
@@ -57,6 +65,11 @@ impl Upkeep {
     pub fn note_placement(&self) {
         self.wake_replicas.notify_one();
         self.wake_drain.notify_one();
+    }
+
+    pub fn note_unconverted(&self, queue: QueueId) {
+        self.unconverted.lock().insert(queue);
+        self.wake_conversion.notify_one();
     }
 
     pub fn note_serving(&self, queue: QueueId, is_serving: bool) {
@@ -87,6 +100,7 @@ impl Broker {
         self.set_draining(false);
 
         self.spawn(Self::keep_replicas_placed);
+        self.spawn(Self::keep_queues_converted);
         self.spawn(Self::keep_drained);
         self.spawn(Self::keep_leaders_even);
     }

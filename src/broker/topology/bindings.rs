@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::home::Operation;
 use crate::broker::catalog::{BindingRecord, Destination, ExchangeEntry};
-use crate::broker::{Client, Error, QueueEntry};
+use crate::broker::{Client, Error, QueueEntry, Right};
 use crate::exchange::check_binding;
 use crate::message::Table;
 
@@ -35,7 +35,7 @@ struct Found {
 impl Client {
     pub async fn bind(&self, ends: BindingEnds) -> Result<(), Error> {
         let mut found = self.find_ends(&ends)?;
-        check_binding(found.source.record.kind, &ends.arguments)?;
+        check_binding(found.source.record.kind, &ends.routing_key, &ends.arguments)?;
 
         let binding = found.bindings.swap_remove(0);
         self.change_bindings(found.queue, Operation::Bind(binding))
@@ -75,10 +75,23 @@ impl Client {
         }
     }
 
-    fn find_ends(&self, ends: &BindingEnds) -> Result<Found, Error> {
-        if matches!(&ends.target, Target::Exchange(name) if name.is_empty()) {
+    fn check_ends(&self, ends: &BindingEnds) -> Result<(), Error> {
+        match &ends.target {
+            Target::Queue(name) => self.check_queue_access(Right::Write, name)?,
+            Target::Exchange(name) => self.check_exchange_access(Right::Write, name)?,
+        }
+        if ends.source.is_empty()
+            || matches!(&ends.target, Target::Exchange(name) if name.is_empty())
+        {
             return Err(Error::DefaultExchange);
         }
+
+        self.check_exchange_access(Right::Read, &ends.source)?;
+        self.check_topic_access(Right::Read, &ends.source, &ends.routing_key)
+    }
+
+    fn find_ends(&self, ends: &BindingEnds) -> Result<Found, Error> {
+        self.check_ends(ends)?;
 
         let sources = self.find_exchanges(&ends.source)?;
         let (queue, destinations) = match &ends.target {

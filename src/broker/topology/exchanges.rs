@@ -9,8 +9,8 @@ use super::equivalence::Comparison;
 use super::removal::Removal;
 use super::{RESERVED_PREFIX, check_name};
 use crate::broker::catalog::{ALTERNATE_EXCHANGE, ExchangeEntry, ExchangeId, ExchangeRecord, Key};
-use crate::broker::{Client, Error};
-use crate::exchange::ExchangeKind;
+use crate::broker::{Client, Error, Right};
+use crate::exchange::{ExchangeKind, Hashed};
 use crate::message::Table;
 use crate::storage;
 
@@ -52,13 +52,15 @@ impl Client {
             is_internal: declaration.is_internal,
             arguments: declaration.arguments,
         };
+        if !record.name.is_empty() {
+            self.check_exchange_access(Right::Configure, &record.name)?;
+        }
         if self.is_exchange_declared(&record)? {
             return Ok(());
         }
 
         check_name("exchange", &record.name)?;
-        let resource = || self.exchange_resource(&record.name);
-        exchange_argument(&record.arguments, ALTERNATE_EXCHANGE, resource)?;
+        self.check_exchange_arguments(&record)?;
 
         let _guard = self.lock_name("exchange", &record.name).await;
         if self.is_exchange_declared(&record)? {
@@ -70,6 +72,20 @@ impl Client {
             value: storage::encode(&record).into(),
         };
         Ok(self.broker.cluster.write(vec![write]).await?)
+    }
+
+    fn check_exchange_arguments(&self, record: &ExchangeRecord) -> Result<(), Error> {
+        let resource = || self.exchange_resource(&record.name);
+        if let Some(alternate) = exchange_argument(&record.arguments, ALTERNATE_EXCHANGE, resource)?
+        {
+            self.check_exchange_access(Right::Read, &record.name)?;
+            self.check_exchange_access(Right::Write, &alternate)?;
+        }
+
+        if record.kind == ExchangeKind::ConsistentHash {
+            Hashed::of(&record.arguments)?;
+        }
+        Ok(())
     }
 
     fn is_exchange_declared(&self, wanted: &ExchangeRecord) -> Result<bool, Error> {
@@ -92,6 +108,10 @@ impl Client {
         if name.starts_with(RESERVED_PREFIX) {
             return Err(Error::SystemExchange(self.exchange_resource(name)));
         }
+        if !name.is_empty() {
+            self.check_exchange_access(Right::Configure, name)?;
+        }
+
         let exchanges = match self.find_exchanges(name) {
             Err(Error::NotFound(_)) => return Ok(()),
             found => found?,

@@ -2,6 +2,7 @@
 //! Any node makes them for a mirrored queue.
 //! While the home is down, any node may unbind or delete, and the home learns of it on return.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use warren_cluster::Write;
 
 use super::removal::Removal;
-use crate::broker::catalog::{BindingRecord, Catalog, Destination};
+use crate::broker::catalog::{BindingRecord, Catalog, Destination, VhostId};
 use crate::broker::forwarding::{Port, Reach};
 use crate::broker::requests::PeerRequest;
 use crate::broker::{Broker, Conditions, QueueEntry};
@@ -40,6 +41,8 @@ pub enum HomeError {
     Down,
     #[error("{0}")]
     NotStored(String),
+    #[error("the queue has become a mirrored one")]
+    Converted,
 }
 
 /// The number of messages that a deletion took.
@@ -88,7 +91,19 @@ impl Broker {
                 })
                 .await?;
             }
-            Operation::Delete(id, conditions) => return self.delete_here(id, conditions).await,
+            Operation::Delete(id, conditions) => {
+                // Only its leader can check a mirrored queue's conditions.
+                let _no_conversions = self.upkeep.conversion.read().await;
+                if self
+                    .catalog
+                    .read()
+                    .queue(id)
+                    .is_some_and(|queue| queue.is_mirrored())
+                {
+                    return Err(HomeError::Converted);
+                }
+                return self.delete_here(id, conditions).await;
+            }
             Operation::FinishDeletion(id) => match self.homes.get(id) {
                 Some(queue) if !queue.is_deleted().await => return Err(HomeError::Down),
                 _ => self.remove(|removal| removal.queue(id)).await?,
@@ -168,10 +183,27 @@ impl Broker {
         });
     }
 
-    /// Removes the bindings and placements that deletions elsewhere have left behind.
-    pub(in crate::broker) fn sweep_in_background(&self, catalog: &Catalog, buried: &[Destination]) {
+    /// Removes all that is in these vhosts, but for the transient queues of other nodes.
+    pub(in crate::broker) fn removal_of_contents(
+        &self,
+        catalog: &Catalog,
+        vhosts: &BTreeSet<VhostId>,
+    ) -> Vec<Write> {
+        let mut removal = Removal::new(catalog, self.cluster.node_id());
+        vhosts.iter().for_each(|&vhost| removal.contents_of(vhost));
+        removal.finish()
+    }
+
+    /// Removes what deletions elsewhere have left behind.
+    pub(in crate::broker) fn sweep_in_background(
+        &self,
+        catalog: &Catalog,
+        buried: &[Destination],
+        vhosts: &BTreeSet<VhostId>,
+    ) {
         let mut removal = Removal::new(catalog, self.cluster.node_id());
         buried.iter().for_each(|&end| removal.dependents_of(end));
+        vhosts.iter().for_each(|&vhost| removal.contents_of(vhost));
 
         let writes = removal.finish();
         if !writes.is_empty() {

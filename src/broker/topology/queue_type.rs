@@ -2,9 +2,8 @@
 
 use super::arguments::{GROUP_SIZE, LEADER_LOCATOR, check_queue_arguments, unacceptable};
 use super::equivalence::show;
-use crate::broker::catalog::{Mirrored, QUEUE_TYPE, QueueRecord, QueueType};
+use crate::broker::catalog::{Mirrored, QUEUE_TYPE, QueueRecord, QueueType, replication_of};
 use crate::broker::{Client, Error};
-use crate::log::Placement;
 use crate::message::Value;
 
 const GROUP_SIZE_DEFAULT: usize = 3;
@@ -18,6 +17,23 @@ pub fn asked_type(record: &QueueRecord) -> String {
 }
 
 impl Client {
+    /// A declaration without a type gets the vhost's, if it can be of that type.
+    pub(super) fn apply_default_type(&self, record: &mut QueueRecord) {
+        if !record.is_durable || record.is_auto_delete || record.arguments.get(QUEUE_TYPE).is_some()
+        {
+            return;
+        }
+
+        let catalog = self.broker.catalog.read();
+        let kind = catalog
+            .vhosts
+            .get(self.vhost)
+            .map(|vhost| vhost.default_queue_type);
+        if let Some(kind) = kind.filter(|kind| *kind != QueueType::Classic) {
+            record.arguments.insert(QUEUE_TYPE, kind.name());
+        }
+    }
+
     pub(super) async fn settle_type(&self, record: &mut QueueRecord) -> Result<(), Error> {
         let resource = || self.queue_resource(&record.name);
         let invalid = |reason| Error::InvalidArgument {
@@ -38,7 +54,10 @@ impl Client {
         check_queue_arguments(kind, &record.arguments, resource)?;
 
         match kind {
-            QueueType::Classic => Ok(()),
+            QueueType::Classic => {
+                self.mirror_by_policy(record);
+                Ok(())
+            }
             QueueType::Quorum => self.place_mirrored(record).await,
         }
     }
@@ -62,25 +81,50 @@ impl Client {
             record.home = self.broker.least_led_node().await;
         }
 
-        // So that the two sides of a partition can't both create it.
-        let members = self.broker.cluster.members();
-        if members.iter().filter(|member| member.up).count() <= members.len() / 2 {
+        if !self.may_create_mirrored() {
             return Err(Error::NoMajorityToCreate(self.queue_resource(&record.name)));
         }
 
         let mut founders = vec![record.home];
         self.broker.add_replicas(&mut founders, size);
-        let placement = Placement {
-            generation: 0,
-            replicas: founders.clone(),
-            founders,
-        };
-        record.mirrored = Some(Mirrored { size, placement });
+        record.mirrored = Some(Mirrored::founded_by(founders, size));
         Ok(())
     }
 
+    /// Without a majority, the queue starts as a local one, and its home then converts it.
+    fn mirror_by_policy(&self, record: &mut QueueRecord) {
+        let wanted = replication_of(
+            record,
+            self.broker.catalog.read().policies.for_queue(record),
+        );
+
+        if let Some(wanted) = wanted.filter(|_| self.may_create_mirrored()) {
+            let mut founders = vec![record.home];
+            self.broker.add_wanted_replicas(&mut founders, &wanted);
+            founders.retain(|node| self.broker.cluster.is_up(*node));
+
+            let size = self.broker.size_for(&wanted, record.home);
+            record.mirrored = Some(Mirrored::founded_by(founders, size));
+        }
+    }
+
+    /// So that the two sides of a partition can't both create it.
+    fn may_create_mirrored(&self) -> bool {
+        let members = self.broker.cluster.members();
+        members.iter().filter(|member| member.up).count() > members.len() / 2
+    }
+
+    /// Here a policy overrides the argument, as in RabbitMQ.
     pub(super) fn is_balanced(&self, record: &QueueRecord) -> bool {
-        let locator = record.arguments.get(LEADER_LOCATOR).map(show);
+        let catalog = self.broker.catalog.read();
+        let of_policy = catalog
+            .policies
+            .for_queue(record)
+            .text("queue-leader-locator");
+
+        let locator = of_policy
+            .map(String::from)
+            .or_else(|| record.arguments.get(LEADER_LOCATOR).map(show));
         locator.is_some_and(|locator| locator != "client-local")
     }
 }

@@ -12,8 +12,8 @@ use super::equivalence::Comparison;
 use super::home::{HomeError, Operation};
 use super::queue_type::asked_type;
 use crate::broker::agent::Agent;
-use crate::broker::catalog::{Key, QUEUE_TYPE, QueueRecord};
-use crate::broker::{Client, Conditions, Counts, Error, QueueEntry, Reply};
+use crate::broker::catalog::{Holder, Key, Limit, QUEUE_TYPE, QueueRecord};
+use crate::broker::{Client, Conditions, Counts, Error, QueueEntry, Reply, Right};
 use crate::message::Table;
 use crate::queue::{Call, QueueId};
 use crate::storage;
@@ -36,7 +36,7 @@ impl Client {
         check_name("queue", &declaration.name)?;
         let is_named = !declaration.name.is_empty();
 
-        let record = QueueRecord {
+        let mut record = QueueRecord {
             vhost: self.vhost,
             name: if is_named {
                 declaration.name
@@ -51,6 +51,8 @@ impl Client {
             arguments: declaration.arguments,
             mirrored: None,
         };
+        self.check_queue_access(Right::Configure, &record.name)?;
+        self.apply_default_type(&mut record);
         if !is_named {
             return self.create_queue(record).await;
         }
@@ -118,8 +120,14 @@ impl Client {
     }
 
     async fn create_queue(&self, mut record: QueueRecord) -> Result<(Arc<str>, Counts), Error> {
+        self.check_queue_limit(&record.name)?;
         let resource = || self.queue_resource(&record.name);
-        exchange_argument(&record.arguments, DEAD_LETTER_EXCHANGE, resource)?;
+        if let Some(exchange) =
+            exchange_argument(&record.arguments, DEAD_LETTER_EXCHANGE, resource)?
+        {
+            self.check_queue_access(Right::Read, &record.name)?;
+            self.check_exchange_access(Right::Write, &exchange)?;
+        }
         self.settle_type(&mut record).await?;
 
         let id = QueueId(self.broker.new_id());
@@ -144,6 +152,24 @@ impl Client {
         Ok((record.name, Counts::default()))
     }
 
+    fn check_queue_limit(&self, name: &Arc<str>) -> Result<(), Error> {
+        let catalog = self.broker.catalog.read();
+
+        match catalog
+            .accounts
+            .limit(Holder::Vhost(self.vhost), Limit::Queues)
+        {
+            Some(limit) if catalog.queue_count_in(self.vhost) as u64 >= limit => {
+                Err(Error::QueueLimit {
+                    name: name.clone(),
+                    vhost: self.vhost_name.clone(),
+                    limit,
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub async fn count(&self, queue: &Arc<QueueEntry>) -> Result<Counts, Error> {
         match Agent::new(self).call(queue, Call::Count).await? {
             Reply::Counts(counts) => Ok(counts),
@@ -153,6 +179,8 @@ impl Client {
 
     /// Returns how many messages went.
     pub async fn purge(&self, queue: &Arc<QueueEntry>) -> Result<u64, Error> {
+        self.check_queue_access(Right::Read, &queue.record.name)?;
+
         match Agent::new(self).call(queue, Call::Purge).await? {
             Reply::Purged(count) => Ok(count),
             _ => Err(self.home_down(queue)),
@@ -161,6 +189,7 @@ impl Client {
 
     /// Returns how many messages went. Deleting a queue that does not exist succeeds.
     pub async fn delete_queue(&self, name: &str, conditions: Conditions) -> Result<u64, Error> {
+        self.check_queue_access(Right::Configure, name)?;
         let queue = match self.find_queue(name) {
             Err(Error::NotFound(_)) => return Ok(0),
             found => found?,
@@ -176,6 +205,17 @@ impl Client {
             .await
         {
             Err(HomeError::Missing) => Ok(0),
+            Err(HomeError::Converted) => {
+                // The home pushed the new record before it answered.
+                let converted = self.broker.catalog.read().queue(queue.id).cloned();
+                match converted {
+                    Some(queue) if queue.is_mirrored() => {
+                        self.delete_mirrored(&queue, conditions).await
+                    }
+                    Some(queue) => Err(self.home_down(&queue)),
+                    None => Ok(0),
+                }
+            }
             Err(error) => Err(self.explain(&queue, error)),
             Ok(count) => {
                 self.exclusive_queues.lock().remove(&queue.id);
@@ -209,7 +249,7 @@ impl Client {
         match error {
             HomeError::Missing => Error::NotFound(resource),
             HomeError::Refused(refusal) => Error::refused(refusal, resource),
-            HomeError::Down => self.home_down(queue),
+            HomeError::Down | HomeError::Converted => self.home_down(queue),
             HomeError::NotStored(cause) => Error::NotStored(cause),
         }
     }

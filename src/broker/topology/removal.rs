@@ -1,11 +1,14 @@
-//! Works out all that goes with a queue, an exchange or a binding, as one atomic catalog write.
+//! Works out all that goes with a vhost, a queue, an exchange or a binding, as one atomic write.
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use warren_cluster::{NodeId, Write};
 
-use crate::broker::catalog::{BindingRecord, Catalog, Destination, ExchangeId, Key};
+use crate::broker::catalog::{
+    BindingRecord, Catalog, Destination, ExchangeId, Holder, Key, PolicyKind, VhostId,
+    standard_exchanges,
+};
 use crate::queue::QueueId;
 
 pub struct Removal<'a> {
@@ -54,6 +57,31 @@ impl<'a> Removal<'a> {
             self.writes.push(Write::Bury { key });
             self.bindings_of(Destination::Exchange(id));
         }
+    }
+
+    pub fn contents_of(&mut self, vhost: VhostId) {
+        let catalog = self.catalog;
+
+        for (id, queue) in catalog.queues_in(vhost) {
+            if queue.record.is_stored() || queue.record.home == self.here {
+                self.queue(id);
+            }
+        }
+
+        let mut declared = catalog.exchanges_in(vhost);
+        for (id, _) in standard_exchanges(vhost) {
+            declared.remove(&id);
+            self.bindings_of(Destination::Exchange(id));
+        }
+        declared.into_iter().for_each(|id| self.exchange(id));
+
+        for kind in [PolicyKind::Regular, PolicyKind::Operator] {
+            let policies = catalog.policies.of(vhost, kind);
+            self.writes
+                .extend(policies.map(|(name, _)| Key::Policy(vhost, kind, name.clone()).remove()));
+        }
+        self.writes
+            .extend(catalog.accounts.removal_of(Holder::Vhost(vhost)));
     }
 
     pub fn dependents_of(&mut self, end: Destination) {

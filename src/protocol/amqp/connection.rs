@@ -77,6 +77,7 @@ pub struct Connection {
 }
 
 struct Slot {
+    _usage: Option<crate::broker::Usage>,
     channel: Channel,
     is_touched: bool,
     backlog_size: usize,
@@ -275,9 +276,8 @@ impl Connection {
             )));
         }
 
-        client.check_channel_limit()?;
-
         let slot = Slot {
+            _usage: client.check_channel_limit()?,
             channel: Channel::new(client, Session::new(client, self.tray.mailbox(number))),
             is_touched: false,
             backlog_size: 0,

@@ -157,8 +157,14 @@ impl From<Error> for Box<Exception> {
     fn from(error: Error) -> Self {
         let code = match error {
             Error::NotFound(_) | Error::HomeDown { .. } | Error::NoLeader(_) => Code::NotFound,
-            Error::NoVhost(_) => Code::NotAllowed,
+            Error::NoVhost(_)
+            | Error::VhostRefused { .. }
+            | Error::VhostConnectionLimit { .. }
+            | Error::UserConnectionLimit(..)
+            | Error::ChannelLimit(..) => Code::NotAllowed,
             Error::ReservedName { .. }
+            | Error::AccessRefused { .. }
+            | Error::TopicRefused { .. }
             | Error::DefaultExchange
             | Error::SystemExchange(_)
             | Error::InternalExchange(_)
@@ -172,6 +178,9 @@ impl From<Error> for Box<Exception> {
             | Error::NoMajorityToCreate(_)
             | Error::UnknownExchangeKind(_)
             | Error::InvalidBinding(_)
+            | Error::InvalidHashing(_)
+            | Error::WrongUserId { .. }
+            | Error::QueueLimit { .. }
             | Error::InUse(_)
             | Error::NotEmpty(_)
             | Error::Misuse(_)

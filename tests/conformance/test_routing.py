@@ -40,6 +40,16 @@ HEADERS_CASES = {
     "all-of-nothing": ({}, [{"a": 1}, {}, None], []),
     "any-of-nothing": ({"x-match": "any"}, [], [{"a": 1}, None]),
     "x-keys-are-ignored": ({"x-key": 1, "a": 1}, [{"a": 1}, {"a": 1, "x-key": 2}], [{"x-key": 1}]),
+    "all-with-x": (
+        {"x-match": "all-with-x", "x-key": 1, "a": 1},
+        [{"a": 1, "x-key": 1}],
+        [{"a": 1}, {"a": 1, "x-key": 2}],
+    ),
+    "any-with-x": (
+        {"x-match": "any-with-x", "x-key": 1, "a": 1},
+        [{"x-key": 1}, {"a": 1}],
+        [{"x-key": 2}, {"x-match": "any-with-x"}],
+    ),
     "void-asks-for-presence": ({"a": None}, [{"a": 1}, {"a": None}], [{"b": 1}]),
 }
 

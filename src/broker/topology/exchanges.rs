@@ -1,5 +1,6 @@
 //! Declares and deletes exchanges. All are stored, since no one node's boot owns them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use warren_cluster::Write;
@@ -96,7 +97,7 @@ impl Client {
         let current = &current[0].record;
 
         let comparison = Comparison(|| self.exchange_resource(&wanted.name));
-        comparison.property("type", wanted.kind.name(), current.kind.name())?;
+        comparison.property("type", atom(wanted.kind), atom(current.kind))?;
         comparison.property("durable", wanted.is_durable, current.is_durable)?;
         comparison.property("auto_delete", wanted.is_auto_delete, current.is_auto_delete)?;
         comparison.property("internal", wanted.is_internal, current.is_internal)?;
@@ -130,5 +131,13 @@ impl Client {
             removal.finish()
         };
         Ok(self.broker.cluster.write(writes).await?)
+    }
+}
+
+/// A type as RabbitMQ's errors show it: in quotes if it has a hyphen.
+fn atom(kind: ExchangeKind) -> Cow<'static, str> {
+    match kind.name() {
+        name if name.contains('-') => format!("'{name}'").into(),
+        name => name.into(),
     }
 }

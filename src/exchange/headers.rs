@@ -268,7 +268,7 @@ mod tests {
 
     #[test]
     fn bad_mode_is_refused_in_rabbitmq_words() {
-        let check = |kind, value| check_binding(kind, &Table::from_iter([("x-match", value)]));
+        let check = |kind, value| check_binding(kind, b"", &Table::from_iter([("x-match", value)]));
         let refusal = |value| check(ExchangeKind::Headers, value).unwrap_err().to_string();
 
         assert_eq!(

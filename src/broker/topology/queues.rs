@@ -177,6 +177,12 @@ impl Client {
         }
     }
 
+    /// A client without the right does not learn whether the queue exists.
+    pub fn find_queue_to_purge(&self, name: &str) -> Result<Arc<QueueEntry>, Error> {
+        self.check_queue_access(Right::Read, name)?;
+        self.find_queue(name)
+    }
+
     /// Returns how many messages went.
     pub async fn purge(&self, queue: &Arc<QueueEntry>) -> Result<u64, Error> {
         self.check_queue_access(Right::Read, &queue.record.name)?;

@@ -229,7 +229,7 @@ impl Channel {
                 )
             }
             Method::QueuePurge { queue, no_wait } => {
-                let queue = self.client.find_queue(&self.queue_name(queue)?)?;
+                let queue = self.client.find_queue_to_purge(&self.queue_name(queue)?)?;
                 self.start(no_wait, async move |client| {
                     let message_count = saturate(client.purge(&queue).await?);
                     Ok(Answer::new(

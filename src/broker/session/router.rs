@@ -167,12 +167,8 @@ impl Router {
                 let catalog = client.broker.catalog.read();
                 !self.found.iter().any(|found| catalog.contains(*found))
             });
-            match alternate.cloned() {
-                Some(name) if name.is_empty() => self.find_named(client, keys, queues),
-                Some(name) => {
-                    self.go_on_to(client, &client.broker.catalog.read(), &name, &mut seen)
-                }
-                None => {}
+            if let Some(name) = alternate.cloned() {
+                self.go_on_to(client, &client.broker.catalog.read(), &name, &mut seen);
             }
 
             while let Some(destination) = self.found.pop() {

@@ -37,6 +37,8 @@ pub struct Channel {
     pub(super) operation: Option<Operation>,
     pub(super) consumer_tags: BTreeMap<ConsumerId, Vec<u8>>,
     pub(super) consumers: BTreeMap<Vec<u8>, ConsumerId>,
+    /// Consumers that have ended, of which the client has yet to be told.
+    cancelled: Vec<ConsumerId>,
     /// For the consumers that start from now on.
     pub(super) prefetch: u64,
     pub(super) last_declared: Option<String>,
@@ -73,6 +75,7 @@ impl Channel {
             operation: None,
             consumer_tags: BTreeMap::new(),
             consumers: BTreeMap::new(),
+            cancelled: Vec::new(),
             prefetch: 0,
             last_declared: None,
         }
@@ -327,17 +330,7 @@ impl Channel {
                         timeout.as_millis()
                     )))?;
                 }
-                Event::Cancelled(id) | Event::TimedOut(id, _) => {
-                    if let Some(tag) = self
-                        .forget_consumer(id)
-                        .filter(|_| is_open && terms.hears_of_cancels)
-                    {
-                        frames.method(&Method::BasicCancel {
-                            consumer_tag: &tag,
-                            no_wait: true,
-                        });
-                    }
-                }
+                Event::Cancelled(id) | Event::TimedOut(id, _) => self.cancelled.push(id),
                 Event::Replied(reply) => {
                     let Some((busy, ids)) = self.busy.take().filter(|_| is_open) else {
                         continue;
@@ -349,7 +342,25 @@ impl Channel {
                 }
             }
         }
+
+        // Clients expect `queue.delete-ok` before they hear of the consumers that it has ended.
+        if !self.cancelled.is_empty() && !matches!(self.busy, Some((Busy::Operation { .. }, _))) {
+            self.write_cancels(terms, frames);
+        }
         Ok(delivered_size)
+    }
+
+    fn write_cancels(&mut self, terms: &Terms, frames: &mut Frames<'_>) {
+        let is_heard = matches!(self.state, State::Open) && terms.hears_of_cancels;
+
+        for id in std::mem::take(&mut self.cancelled) {
+            if let Some(tag) = self.forget_consumer(id).filter(|_| is_heard) {
+                frames.method(&Method::BasicCancel {
+                    consumer_tag: &tag,
+                    no_wait: true,
+                });
+            }
+        }
     }
 
     fn write_reply(&mut self, busy: Busy, reply: Reply, frames: &mut Frames<'_>) {

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod damage;
+mod features;
 mod life;
 mod model;
 mod node;

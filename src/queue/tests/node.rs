@@ -15,7 +15,7 @@ use warren_cluster::host::{Access, Disk};
 use warren_cluster::{Boot, NodeId};
 
 use crate::log::{Log, Replay};
-use crate::message::{BatchBuilder, Message};
+use crate::message::{BatchBuilder, Message, Properties};
 use crate::queue::*;
 use crate::storage::{Limits, LockedDirectory, OpenError, Position, Storage};
 
@@ -128,10 +128,23 @@ impl Node {
             id,
             log,
             settings: Arc::default(),
-            steward: None,
+            steward: Some(Arc::new(Idle)),
         };
         self.queues
             .insert(id, Queue::start(&self.context, 0, setup));
+    }
+}
+
+/// For queues that neither delete themselves nor have dead letters.
+struct Idle;
+
+impl Steward for Idle {
+    fn note_deletion(&self) {
+        panic!("the queue has deleted itself");
+    }
+
+    fn start_mover(&self, _: Dock) {
+        panic!("the queue has dead letters");
     }
 }
 
@@ -167,10 +180,23 @@ impl Channel {
 
     /// Sends the messages with these numbers as one batch.
     pub fn publish(&mut self, numbers: Range<u64>, size: usize, is_persistent: bool) {
-        let mut batch = BatchBuilder::default();
-        for number in numbers.clone() {
+        let properties = Properties {
+            delivery_mode: is_persistent.then_some(2),
+            ..Properties::default()
+        };
+        self.publish_each(numbers.map(|number| (number, size, properties)));
+    }
+
+    /// Sends messages as one batch, each with its number, size and properties.
+    pub fn publish_each<'a>(&mut self, each: impl Iterator<Item = (u64, usize, Properties<'a>)>) {
+        let (mut batch, mut all_traits) = (BatchBuilder::default(), None);
+        for (number, size, properties) in each {
+            let (mut encoded, traits) = (Vec::new(), Traits::of(&properties));
+            properties.encode(&mut encoded);
+            assert!(all_traits.get_or_insert(traits).absorb(traits));
+
             let message = Message {
-                properties: &[0, 0],
+                properties: &encoded,
                 body: &body(number, size),
                 ..Message::default()
             };
@@ -180,15 +206,12 @@ impl Channel {
         let mut request = self.request(Action::Publish {
             first: self.next,
             awaited: 0,
-            traits: Traits {
-                is_persistent,
-                ..Traits::default()
-            },
+            traits: all_traits.unwrap_or_default(),
             moves: Vec::new(),
         });
+        self.next += batch.count();
         request.batches.push(batch.finish());
         self.queue.send(request, &self.inbox);
-        self.next += numbers.end - numbers.start;
     }
 
     /// Publishes persistent messages one by one, each after the confirm of the last.
@@ -251,6 +274,16 @@ impl Channel {
                 News::Answer(Answer::Fetched(..)) => all.extend(received(&notice)),
                 News::Answer(Answer::Done) => {}
                 other => panic!("unexpected {other:?}"),
+            }
+        }
+    }
+
+    /// Passes over confirms.
+    pub async fn counts(&mut self) -> Counts {
+        self.send(Action::Call(Call::Count));
+        loop {
+            if let News::Answer(Answer::Counts(counts)) = self.notice().await.unwrap().news {
+                return counts;
             }
         }
     }

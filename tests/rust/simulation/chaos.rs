@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+use warren::broker::administration::PolicyKind;
 use warren_cluster::host::simulation::MemoryDisk;
 
+use super::checker::Checker;
 use super::client::QueueType;
 use super::workload::{Plan, Workload};
 use super::world::{NODES, World, for_each_seed};
@@ -109,19 +112,44 @@ impl Damage {
     }
 }
 
-/// Returns the trace of all that clients heard.
-fn run(seed: u64, queue_type: QueueType, faults: usize) -> Vec<String> {
+fn mirror_all_queues(world: &mut World) {
+    println!("conversion");
+    world.heal();
+
+    let policy = json!({
+        "pattern": "",
+        "apply_to": "queues",
+        "priority": 0,
+        "definition": {"ha-mode": "all"},
+    });
+    world.operate("the policy is set", async move |broker| {
+        let policy = serde_json::from_value(policy).unwrap();
+        let stored = broker.put_policy(PolicyKind::Regular, "/", "all", policy);
+        stored.await.unwrap();
+    });
+}
+
+/// With features, local queues become mirrored ones at some point.
+fn run(seed: u64, queue_type: QueueType, has_features: bool, faults: usize) -> Checker {
     let mut world = World::new(seed);
     let plan = Plan {
         queue_type,
         requeues: true,
+        has_features,
     };
     let workload = Workload::start(&mut world, plan);
 
     let victim = world.dice.pick(&NODES);
+    let converts = has_features && queue_type == QueueType::Classic;
+    let conversion = converts.then(|| world.dice.below(faults as u64) as usize);
 
-    for _ in 0..faults {
+    for fault in 0..faults {
         world.pass(world.dice.time_below_ms(1500));
+        if conversion == Some(fault) {
+            mirror_all_queues(&mut world);
+            world.pass(world.dice.time_below_ms(60));
+        }
+
         match queue_type == QueueType::Quorum && world.dice.below(5) == 0 {
             true => world.dice.pick(&Damage::ALL).inject(&mut world, victim),
             false => world.dice.pick(&Fault::ALL).inject(&mut world),
@@ -140,25 +168,44 @@ fn run(seed: u64, queue_type: QueueType, faults: usize) -> Vec<String> {
 
     let checker = workload.checker.take();
     println!("seed {seed}: {:?}", checker.totals);
-    checker.trace
+    checker
 }
 
 #[test]
 fn classic_queues_keep_their_promises_under_faults() {
     for_each_seed(2, |seed| {
-        drop(run(seed, QueueType::Classic, FAULTS_PER_RUN))
+        drop(run(seed, QueueType::Classic, false, FAULTS_PER_RUN))
     });
 }
 
 #[test]
 fn quorum_queues_keep_their_promises_under_faults() {
-    for_each_seed(2, |seed| drop(run(seed, QueueType::Quorum, FAULTS_PER_RUN)));
+    for_each_seed(2, |seed| {
+        drop(run(seed, QueueType::Quorum, false, FAULTS_PER_RUN))
+    });
+}
+
+#[test]
+fn dead_letters_survive_faults_and_the_conversion_of_their_queues() {
+    for_each_seed(2, |seed| {
+        let totals = run(seed, QueueType::Classic, true, FAULTS_PER_RUN).totals;
+        assert!(totals.dead > 0);
+    });
+}
+
+#[test]
+fn dead_letters_of_quorum_queues_arrive_once_under_faults() {
+    for_each_seed(2, |seed| {
+        let totals = run(seed, QueueType::Quorum, true, FAULTS_PER_RUN).totals;
+        assert!(totals.dead > 0 && totals.dead_again == 0, "{totals:?}");
+    });
 }
 
 #[test]
 fn same_seed_gives_the_same_trace() {
     for_each_seed(1, |seed| {
-        let [first, second] = [(); 2].map(|()| run(seed | 1 << 32, QueueType::Quorum, 3));
+        let [first, second] =
+            [(); 2].map(|()| run(seed | 1 << 32, QueueType::Quorum, true, 3).trace);
 
         for (first, second) in first.iter().zip(&second) {
             assert_eq!(first, second);

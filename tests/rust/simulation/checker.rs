@@ -25,6 +25,9 @@ pub struct Totals {
     pub confirmed: u64,
     pub nacked: u64,
     pub repeated: u64,
+    pub dead: u64,
+    /// Dead letters that were stored a second time.
+    pub dead_again: u64,
     /// Connections, channels and consumers that ended without being asked to.
     pub errors: u64,
 }
@@ -34,6 +37,7 @@ struct Sent {
     queue: String,
     body: Vec<u8>,
     was_delivered: bool,
+    has_died: bool,
 }
 
 impl Checker {
@@ -55,6 +59,7 @@ impl Checker {
             queue: queue.into(),
             body: body.clone(),
             was_delivered: false,
+            has_died: false,
         });
         body
     }
@@ -68,7 +73,7 @@ impl Checker {
             return;
         }
         self.totals.confirmed += 1;
-        if !self.messages[number].was_delivered {
+        if !self.messages[number].was_delivered && !self.messages[number].has_died {
             self.owed.insert(number);
         }
     }
@@ -89,6 +94,28 @@ impl Checker {
         }
 
         sent.was_delivered = true;
+        self.owed.remove(&number);
+    }
+
+    /// A client is about to reject a message, which must then arrive as a dead letter or again.
+    pub fn reject(&mut self, body: &[u8]) {
+        let number = number(body);
+        if !self.messages[number].has_died {
+            self.owed.insert(number);
+        }
+    }
+
+    pub fn deliver_dead(&mut self, delivery: &Delivery) {
+        let (number, is_redelivered) = (number(&delivery.body), delivery.is_redelivered);
+        self.note(format_args!("dead {number} {is_redelivered}"));
+
+        let sent = self.messages.get_mut(number);
+        let sent = sent.filter(|sent| sent.body == delivery.body);
+        let sent = sent.unwrap_or_else(|| panic!("{number} was never sent"));
+
+        self.totals.dead += u64::from(!sent.has_died);
+        self.totals.dead_again += u64::from(sent.has_died && !is_redelivered);
+        sent.has_died = true;
         self.owed.remove(&number);
     }
 }

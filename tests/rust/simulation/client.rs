@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use turmoil::net::TcpStream;
-use warren::message::{Table, Value};
+use warren::message::{Properties, Table, Value};
 use warren::protocol::amqp::codec::{
     BASIC_CLASS, ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER, write_body,
 };
@@ -16,9 +16,6 @@ use super::world::{AMQP_PORT, USER};
 
 const CHANNEL: u16 = 1;
 const FRAME_MAX: usize = 128 << 10;
-
-/// The flag for the delivery mode, and the mode.
-const PERSISTENT: &[u8] = &[0x10, 0, 2];
 
 /// Longer than any wait of a node's own. In simulated time.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -30,7 +27,7 @@ pub enum QueueType {
 }
 
 impl QueueType {
-    fn arguments(self) -> Table {
+    pub fn arguments(self) -> Table {
         let name = match self {
             Self::Classic => "classic",
             Self::Quorum => "quorum",
@@ -116,6 +113,10 @@ impl Client {
 
     /// Returns the number of ready messages.
     pub async fn declare_queue(&mut self, name: &str, queue_type: QueueType) -> io::Result<u32> {
+        self.declare_queue_with(name, queue_type.arguments()).await
+    }
+
+    pub async fn declare_queue_with(&mut self, name: &str, arguments: Table) -> io::Result<u32> {
         let declare = Method::QueueDeclare {
             queue: name.as_bytes(),
             passive: false,
@@ -123,7 +124,7 @@ impl Client {
             exclusive: false,
             auto_delete: false,
             no_wait: false,
-            arguments: queue_type.arguments(),
+            arguments,
         };
         self.call(declare).await
     }
@@ -177,7 +178,21 @@ impl Client {
         key: &str,
         bodies: &[impl AsRef<[u8]>],
     ) -> io::Result<Vec<bool>> {
-        let mut output = Vec::new();
+        self.publish_with(exchange, key, Properties::default(), bodies)
+            .await
+    }
+
+    pub async fn publish_with(
+        &mut self,
+        exchange: &str,
+        key: &str,
+        mut properties: Properties<'_>,
+        bodies: &[impl AsRef<[u8]>],
+    ) -> io::Result<Vec<bool>> {
+        let (mut output, mut encoded) = (Vec::new(), Vec::new());
+        properties.delivery_mode = Some(2);
+        properties.encode(&mut encoded);
+
         for body in bodies.iter().map(AsRef::as_ref) {
             let publish = Method::BasicPublish {
                 exchange: exchange.as_bytes(),
@@ -188,7 +203,7 @@ impl Client {
             let header = ContentHeader {
                 class: BASIC_CLASS,
                 body_size: body.len() as u64,
-                properties: PERSISTENT,
+                properties: &encoded,
             };
 
             publish.write_frame(CHANNEL, &mut output);
@@ -240,9 +255,13 @@ impl Client {
     }
 
     pub async fn requeue(&mut self, delivery_tag: u64) -> io::Result<()> {
+        self.reject(delivery_tag, true).await
+    }
+
+    pub async fn reject(&mut self, delivery_tag: u64, requeue: bool) -> io::Result<()> {
         let reject = Method::BasicReject {
             delivery_tag,
-            requeue: true,
+            requeue,
         };
         self.send(reject).await
     }

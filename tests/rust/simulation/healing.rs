@@ -105,6 +105,7 @@ fn short_link_breaks_lose_repeat_and_nack_nothing() {
         let plan = Plan {
             queue_type: Classic,
             requeues: false,
+            has_features: false,
         };
         let workload = Workload::start(&mut world, plan);
 

@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::sleep;
+use warren::message::{Properties, Value};
 
 use super::checker::Checker;
 use super::client::{Client, QueueType};
 use super::world::{Dice, NODES, World};
 
 const EXCHANGE: &str = "work";
+
+const DEAD_LETTERS: &str = "dead";
 
 const PREFETCH: u16 = 20;
 
@@ -23,6 +26,8 @@ pub struct Plan {
     pub queue_type: QueueType,
     /// Whether consumers sometimes requeue what they get.
     pub requeues: bool,
+    /// Whether messages have priorities, and die in every way.
+    pub has_features: bool,
 }
 
 pub struct Workload {
@@ -52,6 +57,14 @@ impl Workload {
         for name in NODES {
             let this = workload.clone();
             world.run(async move { this.declare(&mut Client::connect(name).await?, name).await });
+        }
+
+        if plan.has_features {
+            world.run(async move {
+                let mut client = Client::connect(NODES[0]).await?;
+                client.declare_queue(DEAD_LETTERS, plan.queue_type).await
+            });
+            workload.spawn_consumer(world, DEAD_LETTERS.into());
         }
 
         for queue in NODES {
@@ -151,7 +164,21 @@ impl Workload {
 
     async fn declare(&self, client: &mut Client, queue: &str) -> io::Result<()> {
         client.declare_exchange(EXCHANGE).await?;
-        client.declare_queue(queue, self.plan.queue_type).await?;
+
+        let mut arguments = self.plan.queue_type.arguments();
+        let features = [
+            ("x-dead-letter-exchange", "".into()),
+            ("x-dead-letter-routing-key", DEAD_LETTERS.into()),
+            ("x-max-priority", Value::I32(3)),
+            ("x-max-length", Value::I32(40)),
+            ("x-max-length-bytes", Value::I32(60_000)),
+            ("x-delivery-limit", Value::I32(1)),
+        ];
+        for (name, value) in features.into_iter().filter(|_| self.plan.has_features) {
+            arguments.insert(name, value);
+        }
+
+        client.declare_queue_with(queue, arguments).await?;
         client.bind(queue, EXCHANGE, queue).await
     }
 
@@ -178,7 +205,16 @@ impl Workload {
         };
         let bodies: Vec<_> = (0..=self.dice.below(5)).map(body).collect();
 
-        let outcomes = client.publish(EXCHANGE, queue, &bodies).await?;
+        let mut properties = Properties::default();
+        if self.plan.has_features {
+            // One priority for each channel, whose messages then keep their order.
+            properties.priority = Some(channel as u8 % 4);
+            properties.expiration = self.dice.pick(&[None, None, Some(&b"0"[..]), Some(b"900")]);
+        }
+
+        let outcomes = client
+            .publish_with(EXCHANGE, queue, properties, &bodies)
+            .await?;
         for (body, is_stored) in bodies.iter().zip(&outcomes) {
             self.checker.borrow_mut().confirm(body, *is_stored);
         }
@@ -192,9 +228,20 @@ impl Workload {
 
         loop {
             let delivery = client.delivery().await?;
-            self.checker.borrow_mut().deliver(queue, &delivery);
-            held.push(delivery.tag);
+            if queue == DEAD_LETTERS {
+                self.checker.borrow_mut().deliver_dead(&delivery);
+                client.ack(delivery.tag).await?;
+                continue;
+            }
 
+            self.checker.borrow_mut().deliver(queue, &delivery);
+            if self.plan.has_features && self.dice.below(5) == 0 {
+                self.checker.borrow_mut().reject(&delivery.body);
+                client.reject(delivery.tag, false).await?;
+                continue;
+            }
+
+            held.push(delivery.tag);
             if held.len() > usize::from(PREFETCH / 4) {
                 let tag = held.swap_remove(self.dice.below(held.len() as u64) as usize);
                 match self.plan.requeues && self.dice.below(20) == 0 {

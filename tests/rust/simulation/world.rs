@@ -265,7 +265,6 @@ impl World {
     pub fn heal_groups(&mut self) {
         self.heal();
 
-        let (broker, (done, whole)) = (self.broker(NODES[0]).unwrap(), oneshot::channel());
         let is_whole = |queue: &QueueStatus| {
             let is_fit = |replica: &ReplicaStatus| {
                 replica.up && replica.voter && replica.lag.is_some_and(|lag| lag < 10)
@@ -273,23 +272,21 @@ impl World {
             queue.replicas.len() == NODES.len() && queue.replicas.iter().all(is_fit)
         };
 
-        let job = async move {
+        self.operate("every group is whole", async move |broker| {
             while !broker.cluster_status().await.queues.iter().all(is_whole) {
                 sleep(Duration::from_millis(200)).await;
             }
-            let _ = done.send(());
-        };
-        let machine = self.machines[NODES[0]].clone();
-        assert!(
-            machine
-                .borrow()
-                .jobs
-                .as_ref()
-                .unwrap()
-                .send(job.boxed_local())
-                .is_ok()
-        );
-        self.until("every group is whole", |_| !whole.is_empty());
+        });
+    }
+
+    /// Runs a job on the first node, which must be up.
+    pub fn operate(&mut self, what: &str, job: impl AsyncFnOnce(Broker) + 'static) {
+        let (broker, (done, result)) = (self.broker(NODES[0]).unwrap(), oneshot::channel());
+        let job = job(broker).map(|()| done.send(()).unwrap_or_default());
+
+        let jobs = self.machines[NODES[0]].borrow().jobs.clone().unwrap();
+        assert!(jobs.send(job.boxed_local()).is_ok());
+        self.until(what, |_| !result.is_empty());
     }
 
     /// How many others a node takes for up and has a link to.

@@ -21,8 +21,8 @@ SMALL_BACKLOG = 1_000
 MESSAGE_SIZE = 256
 WARM_UP_S = 0.5
 
-# For one broker, one size of backlog and one group of rows.
-RUN_TIME_MAX_S = 300
+# For one broker, one backlog and one group of rows, beside the time to fill and to measure.
+RUN_TIME_MAX_S = 120
 
 RATE = "messages_per_s"
 
@@ -65,8 +65,16 @@ GROUPS = groups(
     "max-length",
 )
 
-# By feature, and then by broker and backlog.
-Rates = dict[str, dict[tuple[str, int], float]]
+
+@dataclass(frozen=True)
+class Result:
+    rate: float
+    # Less than was asked for, if the fill ran out of time.
+    backlog: int
+
+
+# One feature's, by broker and by the backlog that was asked for.
+Results = dict[tuple[str, int], Result]
 
 
 class Timing:
@@ -76,6 +84,7 @@ class Timing:
 
         self.binary = running.warren_binary(options)
         self.duration_s: float = options.duration
+        self.fill_time_s: float = options.fill_time
         self.backlogs: list[int] = sorted({min(SMALL_BACKLOG, options.backlog), options.backlog})
         self.notes: list[str] = []
 
@@ -99,7 +108,7 @@ class Timing:
         print(f"|---|{'--:|' * (len(columns) + 1)}---|", flush=True)
 
     def print_group(self, group: Group) -> None:
-        rates: Rates = {feature: {} for feature in group.features}
+        results: dict[str, Results] = {feature: {} for feature in group.features}
 
         for backlog in self.backlogs:
             for broker in self.brokers:
@@ -109,13 +118,13 @@ class Timing:
                         self.notes.append(f"{where}: {' '.join(outcome.split())}")
                         self.stop(broker)
                     else:
-                        rates[feature][broker.name, backlog] = outcome
+                        results[feature][broker.name, backlog] = outcome
 
         for feature in group.features:
-            print(self.line(group.row(feature), rates[feature]), flush=True)
+            print(self.line(group.row(feature), results[feature]), flush=True)
 
-    def measure(self, group: Group, broker: Broker, backlog: int) -> dict[str, float | str]:
-        """Each feature's rate, or what went wrong."""
+    def measure(self, group: Group, broker: Broker, backlog: int) -> dict[str, Result | str]:
+        """Each feature's result, or what went wrong."""
         try:
             node = self.node(broker)
             if "topic-permissions" in group.features:
@@ -125,9 +134,12 @@ class Timing:
             command += ["--url", node.url, "--tls-url", tls_url(node)]
             command += ["--tls-ca-file", str(ca_file(node)), "--queue-type", group.queue_type]
             command += ["--backlog", str(backlog), "--size", str(MESSAGE_SIZE)]
+            command += ["--fill-time", str(self.fill_time_s)]
             command += ["--duration", str(self.duration_s), "--warm-up", str(WARM_UP_S)]
 
-            time_max_s = RUN_TIME_MAX_S + self.duration_s * len(group.features)
+            time_max_s = (
+                RUN_TIME_MAX_S + 4 * self.fill_time_s + self.duration_s * len(group.features)
+            )
             done = subprocess.run(command, capture_output=True, text=True, timeout=time_max_s)
             if not done.stdout:
                 raise RunError(done.stderr or f"warren bench exited with {done.returncode}")
@@ -136,8 +148,14 @@ class Timing:
         except RunError as error:
             return dict.fromkeys(group.features, str(error))
 
-        results = json.loads(done.stdout)["results"]
-        return {result["feature"]: result["error"] or result[RATE] for result in results}
+        # A broker that is too busy to delete a queue would be no fair rival in the next row.
+        if done.stderr:
+            self.stop(broker)
+
+        return {
+            found["feature"]: found.get("error") or Result(found[RATE], found["backlog"])
+            for found in json.loads(done.stdout)["results"]
+        }
 
     def try_to_limit_topics(self, node: Node) -> None:
         """A failure costs only the one row that needs it."""
@@ -156,26 +174,39 @@ class Timing:
         self.nodes.pop(broker, None)
         self.stacks[broker].close()
 
-    def line(self, row: str, rates: dict[tuple[str, int], float]) -> str:
+    def line(self, row: str, results: Results) -> str:
+        rates = {key: result.rate for key, result in results.items()}
+
         cells, ratios = [row], []
         for backlog in self.backlogs:
-            pair = rates.get((Warren.name, backlog)), rates.get((RabbitMQ.name, backlog))
-            ratios.append(table.times_better(RATE, *pair))
-            cells += [table.format_value(RATE, rate) for rate in pair]
+            keys = (Warren.name, backlog), (RabbitMQ.name, backlog)
+            ratios.append(table.times_better(RATE, *map(rates.get, keys)))
+            cells += [format_result(results.get(key), backlog) for key in keys]
             cells.append(table.format_ratio(ratios[-1]))
 
-        small, large = (rates.get((Warren.name, self.backlogs[end])) for end in (0, -1))
-        kept = table.times_better(RATE, large, small)
-        cells += ["-" if kept is None else f"{kept:.0%}", verdict(ratios, kept)]
+        small, large = ((Warren.name, self.backlogs[end]) for end in (0, -1))
+        kept = table.times_better(RATE, rates.get(large), rates.get(small))
+        is_short = large in results and results[large].backlog < self.backlogs[-1]
+        cells += ["-" if kept is None else f"{kept:.0%}", verdict(ratios, kept, is_short)]
         return f"| {' | '.join(cells)} |"
 
 
-def verdict(ratios: list[float | None], kept: float | None) -> str:
+def format_result(result: Result | None, backlog: int) -> str:
+    if result is None:
+        return "-"
+
+    rate = table.format_value(RATE, result.rate)
+    return rate if result.backlog == backlog else f"{rate} (at {result.backlog:,})"
+
+
+def verdict(ratios: list[float | None], kept: float | None, is_short: bool) -> str:
     misses = []
     if any(ratio is not None and ratio < TARGET_RATIO for ratio in ratios):
         misses.append(f"**below {TARGET_RATIO}x**")
     if kept is not None and kept < CLIFF_SHARE:
         misses.append("**cliff**")
+    if is_short:
+        misses.append("**not filled**")
     return ", ".join(misses) or ("-" if None in ratios else "met")
 
 
@@ -189,6 +220,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="a row or a queue type (default: all)")
     add("--backlog", type=int, default=1_000_000, help="the large one (default: 1000000)")
+    add("--fill-time", type=float, default=45, help="seconds per fill at most (default: 45)")
     add("--only", choices=["warren", "rabbitmq"], help="measure one broker")
     running.add_options(parser, duration_s=2)
 
@@ -196,8 +228,8 @@ def parse_options() -> argparse.Namespace:
     for name in options.rows:
         if name not in names:
             parser.error(f"unknown row '{name}'; choose from {', '.join(names)}")
-    if min(options.duration, options.backlog) <= 0:
-        parser.error("--duration and --backlog must be positive")
+    if min(options.duration, options.backlog, options.fill_time) <= 0:
+        parser.error("--duration, --backlog and --fill-time must be positive")
     return options
 
 

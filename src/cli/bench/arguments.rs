@@ -77,6 +77,11 @@ pub struct Arguments {
     #[arg(default_value_t = 1_000, value_parser = value_parser!(u64).range(1..=BACKLOG_MAX))]
     pub(super) backlog: u64,
 
+    /// Make do with the backlog that fills in this time, except at a length limit
+    #[arg(long, value_name = "SECONDS", requires = "features", help_heading = FEATURES_HEADING)]
+    #[arg(default_value = "45", value_parser = positive_seconds)]
+    pub(super) fill_time: Duration,
+
     /// The same broker's amqps URL, for the feature `tls`
     #[arg(long, value_name = "URL", requires = "features", help_heading = FEATURES_HEADING)]
     pub(super) tls_url: Option<String>,

@@ -7,7 +7,7 @@ use super::poller::Poller;
 use super::sink::Sink;
 use super::source::Source;
 use super::stock::Stock;
-use super::{Setting, check};
+use super::{Figures, Setting, check};
 use crate::cli::bench::error::Error;
 
 /// Enough messages to tell how long the whole fill will take.
@@ -23,17 +23,26 @@ const EARLINESS_MAX: Duration = Duration::from_millis(10);
 /// After this the rate is that of the dead letters so far.
 const MEASURING_TIME_MAX: Duration = Duration::from_secs(20);
 
-pub fn measure(plan: &Plan, setting: Setting, poller: &mut Poller) -> Result<f64, Error> {
-    let mut allowance = estimate_fill(plan, setting, poller)?.mul_f64(ALLOWANCE_FACTOR);
+pub fn measure(plan: &Plan, setting: Setting, poller: &mut Poller) -> Result<Figures, Error> {
+    let estimate = estimate_fill(plan, setting, poller)?;
+    let share = setting.fill_time.div_duration_f64(estimate).min(1.0);
+    let recipe = Recipe {
+        count: (plan.recipe.count as f64 * share).ceil() as u64,
+        ..plan.recipe.clone()
+    };
 
+    let mut allowance = estimate.mul_f64(share * ALLOWANCE_FACTOR);
     loop {
-        let mut stock = Stock::empty(&plan.recipe, setting)?;
+        let mut stock = Stock::empty(&recipe, setting)?;
         let dead = Sink::draining(&stock.side_queue, setting)?;
         let source = Source::open(&mut stock, plan.route, false, setting)?;
 
         let moment = Instant::now() + allowance + SPARE_TIME;
         if fill(source, &mut stock, moment, poller)? {
-            return count_dead_letters(dead, &stock, moment, poller);
+            return Ok(Figures {
+                messages_per_s: count_dead_letters(dead, &stock, moment, poller)?,
+                backlog: recipe.count,
+            });
         }
         dead.connection.close()?;
         allowance = 2 * allowance + SPARE_TIME;
@@ -51,7 +60,7 @@ fn estimate_fill(plan: &Plan, setting: Setting, poller: &mut Poller) -> Result<D
     );
 
     let started = Instant::now();
-    sample.add(count, poller)?;
+    sample.add(count..=count, poller)?;
     Ok(started
         .elapsed()
         .mul_f64(recipe.count as f64 / count as f64))

@@ -3,14 +3,14 @@
 
 use std::time::Instant;
 
-use super::plan::{Consumers, Plan, Verdict, WINDOW};
+use super::meter::Meter;
+use super::plan::{Consumers, PREFETCH, Plan, Verdict, WINDOW};
 use super::poller::Poller;
 use super::sink::{Sink, Tally};
 use super::source::Source;
 use super::stock::Stock;
 use super::{Setting, check};
 use crate::cli::bench::error::Error;
-use crate::cli::bench::traffic::Window;
 
 /// Dead letters that may be on their way, so that the rate is that of their arrival.
 const DYING_MAX: u64 = 10_000;
@@ -39,20 +39,24 @@ pub fn measure(
     )?;
 
     poller.stage = "measuring";
-    let (mut window, started) = (Window::steady(setting.timing), Instant::now());
-    loop {
+    let mut meter = Meter::start(setting.timing, Instant::now());
+    let rate = loop {
         let gone = match verdict {
             Verdict::Ack => sink.settled,
             Verdict::Reject | Verdict::Requeue => dead.tally.total(),
         };
-        window.observe(started.elapsed(), gone);
-        if window.is_closed() && gone >= source.sent && source.is_idle() && sink.is_full() {
-            break;
+        let rate = meter.observe(Instant::now(), gone);
+        if let Some(rate) = rate
+            && gone >= source.sent
+            && source.is_idle()
+            && sink.is_full()
+        {
+            break rate;
         }
 
         let allowed = source.answered().min(gone + DYING_MAX);
         sink.settle(allowed - sink.settled);
-        if !window.is_closed() {
+        if rate.is_none() {
             source.publish(WINDOW - (source.sent - sink.settled));
         }
 
@@ -64,24 +68,19 @@ pub fn measure(
         source.receive()?;
         sink.receive()?;
         dead.receive()?;
-    }
+    };
 
     check("nacks", source.refused, 0)?;
     check_order(plan, &sink.tally)?;
-    check_deaths(
-        verdict,
-        &sink,
-        &dead.tally,
-        stock.recipe.count - setting.backlog,
-    )?;
-    stock.await_count(setting.backlog, poller)?;
+    check_deaths(verdict, &sink, &dead.tally, PREFETCH.into())?;
+    stock.await_count(stock.count - u64::from(PREFETCH), poller)?;
 
     // What the consumers hold goes back, which leaves the queue as it was found.
     sink.connection.close()?;
     dead.connection.close()?;
     source.close(stock)?;
-    stock.await_count(stock.recipe.count, poller)?;
-    Ok(window.rate())
+    stock.await_count(stock.count, poller)?;
+    Ok(rate)
 }
 
 fn check_order(plan: &Plan, tally: &Tally) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 
 mod expiry;
 mod flow;
+mod meter;
 mod overflow;
 mod plan;
 mod poller;
@@ -12,7 +13,9 @@ mod source;
 mod stock;
 mod witness;
 
+use std::fmt;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -35,6 +38,7 @@ use crate::cli::Failure;
 struct Setting<'a> {
     broker: &'a Broker,
     backlog: u64,
+    fill_time: Duration,
     size: usize,
     queue_type: QueueType,
     timing: Timing,
@@ -47,10 +51,36 @@ impl Setting<'_> {
 }
 
 #[derive(Serialize)]
+struct Figures {
+    messages_per_s: f64,
+    /// Less than was asked for, if the fill ran out of time.
+    backlog: u64,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Finding {
+    Measured(Figures),
+    Failed { error: String },
+}
+
+#[derive(Serialize)]
 struct Outcome {
     feature: Feature,
-    messages_per_s: Option<f64>,
-    error: Option<String>,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Measured(figures) => {
+                let rate = format_value(figures.messages_per_s, Unit::PerSecond);
+                write!(formatter, "{rate} with {} queued", figures.backlog)
+            }
+            Self::Failed { error } => formatter.write_str(error),
+        }
+    }
 }
 
 /// Fails, once all have been tried, if any feature could not be measured or did not act.
@@ -61,6 +91,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let setting = Setting {
         broker: &parse(&arguments.url)?,
         backlog: arguments.backlog,
+        fill_time: arguments.fill_time,
         size: shape.size,
         queue_type: shape.queue_type,
         timing: arguments.timing(),
@@ -75,31 +106,30 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     for feature in features {
         progress.begin(feature.name());
         let mut poller = Poller::new(&mut progress, arguments.timeout);
-        let rate = measure(feature, setting, secured.as_ref(), &mut stock, &mut poller);
+        let figures = measure(feature, setting, secured.as_ref(), &mut stock, &mut poller);
         progress.end();
 
-        let outcome = match rate {
+        let finding = match figures {
+            Ok(figures) => Finding::Measured(figures),
             Err(Error::Interrupted) => return Err(Error::Interrupted.into()),
-            rate => Outcome {
-                feature,
-                messages_per_s: rate.as_ref().ok().copied(),
-                error: rate.err().map(|error| error.to_string()),
+            Err(error) => Finding::Failed {
+                error: error.to_string(),
             },
         };
         if !arguments.json {
-            let rate = outcome.messages_per_s;
-            let rate = rate.map(|rate| format_value(rate, Unit::PerSecond));
-            let text = rate.or(outcome.error.clone()).unwrap_or_default();
-            writeln!(io::stdout(), "{:<24}{text}", feature.name())?;
+            writeln!(io::stdout(), "{:<24}{finding}", feature.name())?;
         }
-        outcomes.push(outcome);
+        outcomes.push(Outcome { feature, finding });
     }
 
     if arguments.json {
         let document = serde_json::json!({ "results": outcomes });
         writeln!(io::stdout(), "{document:#}")?;
     }
-    match outcomes.iter().all(|outcome| outcome.error.is_none()) {
+    match outcomes
+        .iter()
+        .all(|outcome| matches!(outcome.finding, Finding::Measured(_)))
+    {
         true => Ok(()),
         false => Err("some features could not be measured".into()),
     }
@@ -113,7 +143,7 @@ fn measure<'a>(
     secured: Option<&'a Broker>,
     kept: &mut Option<Stock<'a>>,
     poller: &mut Poller,
-) -> Result<f64, Error> {
+) -> Result<Figures, Error> {
     let plan = Plan::new(feature, &setting);
     let broker = match feature {
         Feature::Tls => secured.ok_or(Error::Usage("`tls` needs --tls-url"))?,
@@ -137,8 +167,12 @@ fn measure<'a>(
         _ => overflow::measure(&plan, &mut stock, setting, poller)?,
     };
 
+    let backlog = setting.backlog - (stock.recipe.count - stock.count);
     *kept = Some(stock);
-    Ok(rate)
+    Ok(Figures {
+        messages_per_s: rate,
+        backlog,
+    })
 }
 
 fn check(what: &'static str, found: u64, expected: u64) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::meter::Meter;
 use super::plan::{Consumers, Drive, Plan, Verdict};
 use super::poller::Poller;
 use super::sink::Sink;
@@ -9,7 +10,6 @@ use super::source::Source;
 use super::stock::Stock;
 use super::{Setting, check};
 use crate::cli::bench::error::Error;
-use crate::cli::bench::traffic::Window;
 
 pub fn measure(
     plan: &Plan,
@@ -20,15 +20,16 @@ pub fn measure(
     let mut source = Source::open(stock, plan.route, false, setting)?;
 
     poller.stage = "measuring";
-    let (mut window, started) = (Window::steady(setting.timing), Instant::now());
-    while !(window.is_closed() && source.is_idle()) {
-        if !window.is_closed() {
-            source.publish(u64::MAX);
+    let mut meter = Meter::start(setting.timing, Instant::now());
+    let rate = loop {
+        match meter.observe(Instant::now(), source.answered()) {
+            Some(rate) if source.is_idle() => break rate,
+            Some(_) => {}
+            None => source.publish(u64::MAX),
         }
         poller.exchange(&mut [&mut source.connection])?;
         source.receive()?;
-        window.observe(started.elapsed(), source.answered());
-    }
+    };
 
     let (refused, dropped) = match plan.drive {
         Drive::Bounce => (source.sent, 0),
@@ -42,7 +43,7 @@ pub fn measure(
         head(stock, setting, poller)?,
         dropped,
     )?;
-    Ok(window.rate())
+    Ok(rate)
 }
 
 /// The number of the oldest message.

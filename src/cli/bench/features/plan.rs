@@ -64,6 +64,8 @@ pub struct Recipe {
     pub arguments: Table,
     pub has_dead_letters: bool,
     pub count: u64,
+    /// The arguments limit the queue to `count`, so fewer would not do.
+    pub is_at_limit: bool,
     /// Messages take the priorities from 0 to this in turn.
     pub priority_max: Option<u8>,
     pub expiration_ms: Option<u64>,
@@ -183,6 +185,7 @@ impl Plan {
         if let Some(priority_max) = recipe.priority_max {
             arguments.insert("x-max-priority", i64::from(priority_max));
         }
+        recipe.is_at_limit = matches!(plan.drive, Drive::Displace | Drive::Bounce);
         recipe.count = match plan.drive {
             Drive::Settle(_) | Drive::Call => setting.backlog + u64::from(PREFETCH),
             Drive::Displace | Drive::Bounce | Drive::Expire => setting.backlog,

@@ -3,6 +3,7 @@
 
 use std::time::Instant;
 
+use super::meter::Meter;
 use super::poller::Poller;
 use super::sink::consume;
 use super::source::Template;
@@ -10,7 +11,6 @@ use super::stock::Stock;
 use super::{Setting, check};
 use crate::cli::bench::connection::{Connection, Incoming};
 use crate::cli::bench::error::Error;
-use crate::cli::bench::traffic::Window;
 use crate::message::{Properties, Table};
 
 const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
@@ -30,9 +30,16 @@ pub fn measure(stock: &Stock, setting: Setting, poller: &mut Poller) -> Result<f
     let (mut reply, mut sent, mut served, mut answered) = (None, 0, 0, 0);
 
     poller.stage = "measuring";
-    let (mut window, started) = (Window::steady(setting.timing), Instant::now());
-    while !window.is_closed() || answered < sent {
-        while !window.is_closed() && sent < answered + CALLS_AT_ONCE {
+    let mut meter = Meter::start(setting.timing, Instant::now());
+    let rate = loop {
+        let rate = meter.observe(Instant::now(), answered);
+        if let Some(rate) = rate
+            && answered >= sent
+        {
+            break rate;
+        }
+
+        while rate.is_none() && sent < answered + CALLS_AT_ONCE {
             request.write(sent, caller.output());
             sent += 1;
         }
@@ -54,15 +61,14 @@ pub fn measure(stock: &Stock, setting: Setting, poller: &mut Poller) -> Result<f
             answered += u64::from(matches!(incoming, Incoming::Header { .. }));
             Ok(())
         })?;
-        window.observe(started.elapsed(), answered);
-    }
+    };
 
     check("requests served", served, sent)?;
     check("replies", answered, sent)?;
     caller.close()?;
     server.close()?;
-    stock.await_count(stock.recipe.count, poller)?;
-    Ok(window.rate())
+    stock.await_count(stock.count, poller)?;
+    Ok(rate)
 }
 
 fn subscribe(queue: &str, setting: Setting) -> Result<Connection, Error> {

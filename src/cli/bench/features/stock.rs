@@ -1,10 +1,11 @@
 //! A queue with its backlog, and the exchanges and queues around it. All go when it is dropped.
 
 use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeInclusive;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::plan::{Recipe, Route};
+use super::plan::{PREFETCH, Recipe, Route};
 use super::poller::Poller;
 use super::source::Source;
 use super::{Setting, check};
@@ -17,12 +18,17 @@ use crate::protocol::amqp::codec::Method;
 
 const RECOUNT_INTERVAL: Duration = Duration::from_millis(20);
 
+/// However slow the fill, a queue gets what consumers hold and as much again.
+const FILL_COUNT_MIN: u64 = 2 * PREFETCH as u64;
+
 /// The weight of the queue on a hash ring, and the number of keys that are hashed.
 const HASH_POINTS: usize = 100;
 
 pub struct Stock<'a> {
     setting: Setting<'a>,
     pub recipe: Recipe,
+    /// Messages that stand in the queue: fewer than the recipe's, if the fill was cut short.
+    pub count: u64,
     pub queue: String,
     /// A classic queue for dead letters or for requests.
     pub side_queue: String,
@@ -50,6 +56,7 @@ impl<'a> Stock<'a> {
         let stock = Self {
             setting,
             recipe: recipe.clone(),
+            count: 0,
             side_queue: format!("{queue}-side"),
             queue,
             exchanges: Vec::new(),
@@ -76,21 +83,33 @@ impl<'a> Stock<'a> {
         poller: &mut Poller,
     ) -> Result<Self, Error> {
         let mut stock = Self::empty(recipe, setting)?;
-        stock.add(recipe.count, poller)?;
-        stock.await_count(recipe.count, poller)?;
+        let least = match recipe.is_at_limit {
+            true => recipe.count,
+            false => recipe.count.min(FILL_COUNT_MIN),
+        };
+
+        stock.add(least..=recipe.count, poller)?;
+        stock.await_count(stock.count, poller)?;
         Ok(stock)
     }
 
-    /// Returns once the messages are confirmed.
-    pub fn add(&mut self, count: u64, poller: &mut Poller) -> Result<(), Error> {
+    /// Adds as many as time allows, and returns once they are confirmed.
+    pub fn add(&mut self, count: RangeInclusive<u64>, poller: &mut Poller) -> Result<(), Error> {
         poller.stage = "filling";
         let mut source = Source::open(self, Route::Direct, false, self.setting)?;
 
-        while source.answered() < count {
-            source.publish(count - source.sent);
+        let (started, mut wanted) = (Instant::now(), *count.end());
+        while source.answered() < wanted {
+            source.publish(wanted - source.sent);
             poller.exchange(&mut [&mut source.connection])?;
             source.receive()?;
+
+            if started.elapsed() > self.setting.fill_time {
+                wanted = source.sent.max(*count.start());
+            }
         }
+
+        self.count += wanted;
         check("nacks while filling", source.refused, 0)?;
         source.close(self)
     }

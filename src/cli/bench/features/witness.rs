@@ -27,7 +27,7 @@ pub fn check(feature: Feature, setting: Setting, poller: &mut Poller) -> Result<
     }
 
     let mut stock = Stock::empty(&recipe, setting)?;
-    stock.add(COUNT, poller)?;
+    stock.add(COUNT..=COUNT, poller)?;
     stock.await_count(0, poller)
 }
 
@@ -41,7 +41,7 @@ fn higher_consumer_gets_all(setting: Setting, poller: &mut Poller) -> Result<(),
         setting,
     )?;
 
-    stock.add(COUNT, poller)?;
+    stock.add(COUNT..=COUNT, poller)?;
     while sink.tally.total() < COUNT {
         poller.exchange(&mut [&mut sink.connection])?;
         sink.receive()?;

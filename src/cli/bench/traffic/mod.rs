@@ -35,7 +35,7 @@ use ledger::{Ledger, share};
 use publisher::Publisher;
 pub use sequence_set::SequenceSet;
 pub use stamp::{PUBLISHERS_MAX, QUEUES_MAX, STAMP_SIZE};
-pub use window::Window;
+use window::Window;
 
 /// Which ends of the queues are worked.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -61,6 +61,15 @@ def test_full_queue_drops_its_oldest(declare, publisher, consumer, dead, to_dead
     assert bodies_of(get_all(consumer, queue)) == bodies[3:]
 
 
+def test_message_with_no_time_to_live_and_no_room_dies_of_the_limit(
+    declare, publisher, consumer, dead, to_dead
+):
+    queue = declare(max_length=0, message_ttl=0, **to_dead)
+    publish(publisher, queue, [b"body"])
+
+    assert drain(consumer, dead, 1)[0].deaths == [(queue, "maxlen", 1)]
+
+
 def test_burst_leaves_the_newest(declare, clients, broker, consumer):
     queue = declare(max_length=10)
     clients.fill(broker.publisher, queue, numbered(1000))

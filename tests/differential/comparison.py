@@ -16,9 +16,9 @@ from harness import rabbitmq
 from harness.waiting import PATIENCE_S
 
 QUEUE_TYPES = ("classic", "quorum")
-# Nothing tells when RabbitMQ has come to rest. After a mismatch it is watched for far longer.
+# Nothing tells when RabbitMQ has come to rest. After a mismatch it is watched for longer.
 CALM_ROUNDS = 2
-CAREFUL_CALM_ROUNDS = 12
+CAREFUL_CALM_ROUNDS = 6
 # A shorter sequence is only a convenience, so one that is slow to fail is taken for failing.
 SHRINK_PATIENCE_S = 0.5
 # Bounds the reading at the end, so that a queue that never empties can't hang a run.
@@ -105,10 +105,10 @@ def compare(recording, addresses, patience_s=PATIENCE_S):
         return None
 
     # Only RabbitMQ gets a second try: if it repeats its answers, the mismatch stands.
-    careful = record(recording.queue_type, lambda _: recording.steps, CAREFUL_CALM_ROUNDS)
-    count = len(mismatch.steps)
-    if careful.answers[:count] == recording.answers[:count]:
+    careful = record(recording.queue_type, lambda _: mismatch.steps, CAREFUL_CALM_ROUNDS)
+    if careful.answers == recording.answers[: len(mismatch.steps)]:
         return mismatch
+    careful = record(recording.queue_type, lambda _: recording.steps, CAREFUL_CALM_ROUNDS)
     return first_mismatch(careful, addresses, patience_s)
 
 

@@ -4,10 +4,12 @@
 are left out, and `masks` erases a part of what both brokers send.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from differential.layout import PARTNERS, WORK_QUEUES
+from differential.state import is_high_priority
 
 
 class Difference(NamedTuple):
@@ -48,37 +50,56 @@ def may_refuse_dead_letters(state, step):
     )
 
 
-def may_requeue_out_of_order(state, step):
+def may_requeue(state, step):
+    """The deliveries that the step could requeue, in the order of their return."""
     channel = state.channels[step.channel]
     if step.operation in ("ack", "nack", "reject") and state.tags(step):
-        tags = state.tags(step) if step.fields.get("requeue") else []
-        batches = [[channel.held[tag] for tag in tags]]
-    elif step.operation == "commit" and channel.mode == "tx":
-        batches = [[it for each, held in channel.uncommitted for it in held if requeues(each)]]
-    elif step.operation == "recover":
-        batches = [list(channel.held.values())]
-    elif step.operation in ("get", "cancel", "rollback") and not is_misuse(state, step):
-        batches = []
-    else:
-        # Any error closes the channel.
-        batches = [channel.unsettled()]
+        return [channel.held[tag] for tag in state.tags(step) if step.fields.get("requeue")]
+    if step.operation == "commit" and channel.mode == "tx":
+        requeues = [held for it, held in channel.uncommitted if it.fields.get("requeue")]
+        return list(itertools.chain(*requeues))
+    if step.operation == "recover":
+        return list(channel.held.values())
+    if step.operation in ("get", "cancel", "rollback", "publish") and not is_misuse(state, step):
+        return []
+    # Any error closes the channel.
+    return channel.unsettled()
 
-    def is_in_order(name, queue, batch):
-        ranks = queue.returned + [held.rank for held in batch if held.queue == name]
+
+def may_requeue_out_of_order(state, step):
+    if not state.is_quorum:
+        return False
+    returning = may_requeue(state, step)
+    if is_high_priority(step):
+        return bool(returning) or state.has_requeued
+    if returning and state.has_high_priorities:
+        return True
+
+    def is_in_order(name, queue):
+        ranks = queue.returned + [held.rank for held in returning if held.queue == name]
         return ranks == sorted(ranks)
 
-    return state.is_quorum and not all(
-        is_in_order(name, queue, batch) for batch in batches for name, queue in state.queues.items()
+    return not all(is_in_order(name, queue) for name, queue in state.queues.items())
+
+
+def may_requeue_past_a_limit(state, step):
+    limits = {"x-max-length", "x-max-length-bytes"}
+    return not state.is_quorum and any(
+        limits & set(state.arguments(held.queue)) and state.consumers(held.queue)
+        for held in may_requeue(state, step)
     )
-
-
-def requeues(step):
-    return step.fields.get("requeue")
 
 
 def is_misuse(state, step):
     if step.operation == "get":
         return step.fields["queue"] not in state.queues
+    if step.operation == "publish":
+        exchange, properties = step.fields["exchange"], step.fields["properties"]
+        return (
+            (exchange and exchange not in state.public_exchanges)
+            or not properties.get("expiration", "0").isdigit()
+            or properties.get("user_id", "guest") != "guest"
+        )
     return step.operation == "rollback" and state.channels[step.channel].mode != "tx"
 
 
@@ -87,15 +108,20 @@ def forget_count_of_single_consumers(state, reply):
         reply.pop("consumer_count", None)
 
 
+def forget_count_of_holders(state, reply):
+    held_from = {held.queue for channel in state.channels for held in channel.unsettled()}
+    if state.is_quorum and reply.get("queue") in held_from:
+        reply.pop("consumer_count", None)
+
+
 def sort_headers(_state, message):
     if message.get("headers"):
         message["headers"] = dict(sorted(message["headers"].items()))
 
 
-def forget_count_of_a_rejected_message(state, message):
+def forget_count_of_a_dead_letter(state, message):
     headers = message.get("headers") or {}
-    deaths = headers["x-death"].value if "x-death" in headers else []
-    if state.is_quorum and any(it.value["reason"].value == b"rejected" for it in deaths):
+    if state.is_quorum and "x-death" in headers:
         headers.pop("x-delivery-count", None)
         message.pop("redelivered", None)
 
@@ -104,7 +130,9 @@ DIFFERENCES = [
     Difference("Order of headers", masks=sort_headers),
     Difference("Expiry behind the head", may_expire_behind_the_head),
     Difference("Dead letter for a full or absent queue", may_refuse_dead_letters),
-    Difference("Rejection into a quorum queue", masks=forget_count_of_a_rejected_message),
+    Difference("Dead letter between quorum queues", masks=forget_count_of_a_dead_letter),
+    Difference("Consumer count of a quorum queue", masks=forget_count_of_holders),
+    Difference("Requeue into a full classic queue", may_requeue_past_a_limit),
     Difference("Requeue on a quorum queue", may_requeue_out_of_order),
     Difference(
         "Refusing publishes on a quorum queue",

@@ -49,6 +49,9 @@ class Generator:
         self._state = state
         self._numbers = itertools.count()
         self._bindings = []
+        # On quorum queues a sequence can have high priorities or requeues, but not both.
+        has_high = not state.is_quorum or seed % 3 == 2
+        self._priorities = [0, 1, 4, 5, 9, 255] if has_high else [0, 1, 4]
 
     def __iter__(self):
         for queue in DEAD_QUEUES + WORK_QUEUES:
@@ -225,7 +228,7 @@ class Generator:
         )
         properties = self._some(
             delivery_mode=(0.7, [1, 2, 2]),
-            priority=(0.5, [0, 1, 4, 5, 9, 255]),
+            priority=(0.5, self._priorities),
             expiration=(0.25, ["0"] * 10 + [str(HOUR_MS), str(2**33)] * 5 + ["soon"]),
             user_id=(0.1, ["guest"] * 9 + ["mallory"]),
             content_type=(0.1, ["text/plain"]),

@@ -8,11 +8,10 @@ from pika import spec
 from differential.differences import DIFFERENCES
 from differential.layout import CHANNEL_COUNT, PARTNERS, WITNESS, WORK_QUEUES, exchange_into
 from differential.state import State
-from harness import wire
 from harness.raw import Field, RawClient
 from harness.waiting import PATIENCE_S, POLL_INTERVAL_S
 
-# The queues of a node share one log, so a confirm from this one follows what they were to sync.
+# Quorum queues act once their log has synced. They share it, so this one's confirm comes after.
 FENCE = "fence"
 CLOSE = spec.Channel.Close(200, "", 0, 0)
 NAME_FIELDS = ("queue", "exchange", "source", "destination")
@@ -69,6 +68,7 @@ class Player:
         self.state = State(queue_type)
         self._queue_type = queue_type
         self._prefix = prefix
+        self._address = addresses[0]
         *self._clients, self._observer = (
             RawClient(addresses[number % len(addresses)]).open()
             for number in range(CHANNEL_COUNT + 1)
@@ -81,13 +81,13 @@ class Player:
         self._build_layout()
 
     def close(self):
-        for client in self._clients:
+        for client in (*self._clients, self._observer):
             client.close()
-        with contextlib.closing(self._observer):
+        with contextlib.closing(RawClient(self._address).open()) as cleaner:
             for queue in (*PARTNERS, WITNESS, FENCE):
-                self._observer.call(spec.Queue.Delete(queue=self._name(queue)))
+                cleaner.call(spec.Queue.Delete(queue=self._name(queue)))
             for exchange in self._exchanges:
-                self._observer.call(spec.Exchange.Delete(exchange=exchange))
+                cleaner.call(spec.Exchange.Delete(exchange=exchange))
 
     def play(self, step, expected=None, calm_rounds=1, patience_s=PATIENCE_S):
         """Returns lines of text, once `calm_rounds` in a row have brought nothing new.
@@ -273,7 +273,7 @@ class Player:
         return {"body": content.body, **present, "headers": headers}
 
     def _fence(self):
-        self._observer.publish(self._name(FENCE), b"", wire.PERSISTENT_PROPERTIES)
+        self._observer.publish(self._name(FENCE), b"")
         self._fence_count += 1
         self._observer.expect_acks([self._fence_count])
 

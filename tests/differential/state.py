@@ -6,6 +6,10 @@ from typing import NamedTuple
 from differential.layout import CHANNEL_COUNT
 
 
+def is_high_priority(step):
+    return step.operation == "publish" and step.fields["properties"].get("priority", 0) > 4
+
+
 class Held(NamedTuple):
     queue: str
     # Rises with a message's first delivery from this queue.
@@ -46,6 +50,9 @@ class State:
         self.is_quorum = queue_type == "quorum"
         self.queues = {}
         self.exchanges = set()
+        self.public_exchanges = set()
+        self.has_high_priorities = False
+        self.has_requeued = False
         self.channels = [ChannelState() for _ in range(CHANNEL_COUNT)]
 
     def arguments(self, queue):
@@ -82,6 +89,7 @@ class State:
     def note_success(self, step):
         """Takes in a step that the broker has accepted."""
         channel, fields = self.channels[step.channel], step.fields
+        self.has_high_priorities |= is_high_priority(step)
         match step.operation:
             case "declare":
                 self.queues.setdefault(fields["queue"], QueueState(fields["arguments"]))
@@ -89,8 +97,11 @@ class State:
                 self._note_delete(fields["queue"])
             case "exchange_declare":
                 self.exchanges.add(fields["exchange"])
+                if not fields["internal"]:
+                    self.public_exchanges.add(fields["exchange"])
             case "exchange_delete":
                 self.exchanges.discard(fields["exchange"])
+                self.public_exchanges.discard(fields["exchange"])
             case "consume":
                 channel.consumer = Consumer(fields["queue"], fields["priority"], fields["no_ack"])
             case "cancel":
@@ -126,6 +137,7 @@ class State:
 
     def _note_requeue(self, deliveries):
         for queue, rank in deliveries:
+            self.has_requeued = True
             if queue in self.queues:
                 self.queues[queue].returned.append(rank)
 

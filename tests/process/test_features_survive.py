@@ -39,7 +39,6 @@ class Site:
         self._nodes = nodes
         self._type_arguments = type_arguments
         self.channel = clients.publisher(nodes[-1].amqp)
-        self.is_quorum = type_arguments == QUORUM
 
     def doomed_channel(self):
         return self._clients.channel(self._nodes[0].amqp)
@@ -47,7 +46,7 @@ class Site:
     def declare(self, queue, **settings):
         arguments = self._type_arguments | x_arguments(**settings)
         self.doomed_channel().queue_declare(queue, durable=True, arguments=arguments)
-        if self.is_quorum:
+        if self._type_arguments == QUORUM:
             wait_for_replicas(self._nodes)
 
     def fill(self, queue, bodies):
@@ -128,7 +127,7 @@ def test_delivery_count_goes_on_from_where_it_was(site):
     for count in (2, 3):
         delivery = wait_and_get(site.channel, "work")
         assert (delivery.body, delivery.redelivered) == (b"poison", True)
-        assert delivery.headers == ({"x-delivery-count": count} if site.is_quorum else {})
+        assert delivery.headers == {"x-delivery-count": count}
         site.channel.basic_reject(delivery.tag)
         wait_for_message_count(site.channel, "work", 2 if count == 2 else 1)
     assert drain(site.channel, "dead", 1)[0].deaths == [("work", "delivery_limit", 1)]
@@ -187,9 +186,10 @@ def test_committed_transaction_survives_and_an_open_one_does_not(site):
     tx.basic_ack(get(tx, "work").tag)
     publish(tx, "work", [b"uncommitted"])
     round_trip(tx)
+    site.store("work")
 
     site.crash()
-    assert bodies_of(drain(site.channel, "work", 2)) == [b"held", b"committed"]
+    assert bodies_of(drain(site.channel, "work", 3)) == [b"held", b"committed", b"last"]
 
 
 def test_dead_letter_waits_for_a_node_that_is_down_and_holds_up_no_other(cluster, clients):
@@ -200,12 +200,12 @@ def test_dead_letter_waits_for_a_node_that_is_down_and_holds_up_no_other(cluster
     arguments = x_arguments(message_ttl=0, dead_letter_exchange="amq.direct")
     channel.queue_declare("work", durable=True, arguments=arguments)
     for queue in ("near", "far"):
-        channel.queue_bind(queue, "amq.direct", queue)
+        channel.queue_bind(queue, "amq.direct", f"to-{queue}")
 
     far.kill()
     cluster.wait_until_settled()
-    publish(channel, "work", numbered(5), persistent(headers={"CC": ["far"]}))
-    publish(channel, "work", [b"passing"], persistent(headers={"CC": ["near"]}))
+    publish(channel, "work", numbered(5), persistent(headers={"CC": ["to-far"]}))
+    publish(channel, "work", [b"passing"], persistent(headers={"CC": ["to-near"]}))
     assert bodies_of(drain(channel, "near", 1)) == [b"passing"]
 
     cluster.start()

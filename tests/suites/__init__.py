@@ -1,0 +1,1 @@
+"""Other projects' integration suites, run against RabbitMQ and against Warren."""

@@ -3,9 +3,11 @@
 import collections
 from typing import NamedTuple
 
-from chaos.history import Subscription
+from chaos.history import Outcome, Subscription
 
 EXAMPLES_MAX = 5
+# A broker counts time in whole milliseconds.
+CLOCK_TICK_MS = 1
 
 
 class Violation(NamedTuple):
@@ -20,6 +22,8 @@ def check(history):
         *_inventions(history),
         *_misplaced_first_deliveries(history),
         *_misplaced_backlog(history),
+        *_misranked_backlog(history),
+        *_wrong_dead_letters(history),
         *(Violation("catalogs differ", entry) for entry in catalog_differences(history.catalogs)),
     ]
 
@@ -47,6 +51,11 @@ def _was_published(history, delivery):
     return delivery.message in history.outcomes and delivery.message.queue == delivery.queue
 
 
+def _lane(history, message):
+    """Order holds among the messages that share this."""
+    return (message.queue, message.publisher, history.plan(message.queue).priority(message))
+
+
 def _inventions(history):
     for delivery in history.deliveries():
         if not _was_published(history, delivery):
@@ -72,7 +81,7 @@ def _misplaced_first_deliveries(history):
             continue
 
         message, known = event.message, newest_known_to[event.consumer]
-        source = (message.queue, message.publisher)
+        source = _lane(history, message)
         if not event.redelivered:
             is_late = message.number <= known.get(source, -1)
             if message in seen_unflagged or (is_late and message in seen):
@@ -96,7 +105,7 @@ def _misplaced_backlog(history):
             continue
 
         message = delivery.message
-        source = (message.queue, message.publisher)
+        source = _lane(history, message)
         if message in seen:
             yield Violation("stored twice", str(delivery))
         elif message.number < newest.get(source, -1):
@@ -104,3 +113,41 @@ def _misplaced_backlog(history):
 
         seen.add(message)
         newest[source] = max(newest.get(source, -1), message.number)
+
+
+def _misranked_backlog(history):
+    """Confirmed messages were stored before their backlog was read, so priority orders them."""
+    lowest = {}
+
+    for delivery in history.deliveries():
+        queue, plan = delivery.queue, history.plan(delivery.queue)
+        if queue not in history.backlogs or not plan.is_strictly_ranked:
+            continue
+        if history.outcomes.get(delivery.message) is not Outcome.CONFIRMED:
+            continue
+
+        priority = plan.priority(delivery.message)
+        if priority > lowest.setdefault(queue, priority):
+            yield Violation("priority ignored", f"{delivery} came after priority {lowest[queue]}")
+        lowest[queue] = min(lowest[queue], priority)
+
+
+def _wrong_dead_letters(history):
+    """Dead letters move at least once and in no promised order, so a repeat is no fault."""
+    for letter in history.dead_letters:
+        message = letter.message
+        if message not in history.outcomes:
+            yield Violation("invented", str(letter))
+            continue
+
+        plan = history.plan(message.queue)
+        expected = (plan.dead_letter_queue, message.queue, plan.death(message))
+        if not plan.death(message) or (letter.queue, letter.source, letter.reason) != expected:
+            yield Violation("wrongly dead-lettered", str(letter))
+        elif letter.reason == "expired":
+            age_ms, ttl_ms = (
+                1000 * (letter.seen_at - history.sent_at[message]),
+                plan.ttl_ms(message),
+            )
+            if age_ms < ttl_ms - CLOCK_TICK_MS:
+                yield Violation("expired early", f"{message} after {age_ms:.0f} of {ttl_ms} ms")

@@ -9,15 +9,15 @@ import traceback
 from pika import spec
 
 from chaos.connection import Connection, Refused, is_alarm
-from chaos.history import Delivery, Message, Outcome, Subscription
-from harness import wire
+from chaos.history import DeadLetter, Delivery, Message, Outcome, Subscription
 
 RECONNECT_DELAY_S = 0.1
 POLL_INTERVAL_S = 0.1
 
-# 150 messages a second from each publisher, which leaves a debug build room on a busy machine.
-BURST_INTERVAL_S = 0.02
-BURST_SIZE = 3
+# Messages a second from a publisher to each of its queues. They leave a debug build room on a busy
+# machine.
+BRISK_RATE = 35
+GENTLE_RATE = 15
 UNANSWERED_MAX = 300
 
 PREFETCH = 50
@@ -36,7 +36,7 @@ class Client(threading.Thread):
         self._is_aborted = False
 
     def converse(self, connection, name):
-        """Uses one connection. Returns only when `finishing` is set."""
+        """Uses one connection. Another follows, unless `finishing` is set."""
         raise NotImplementedError
 
     def abort(self):
@@ -72,14 +72,19 @@ class Client(threading.Thread):
 
 
 class Publisher(Client):
-    """Publishes to each queue in turn, without waiting for confirms. It never sends twice."""
+    """Publishes to each queue in turn, without waiting for confirms. It never sends twice.
 
-    def __init__(self, node, login, history, exchange, queues):
-        super().__init__("publisher", node, login, history)
+    It keeps to `rate` once it has sent the first `head_start` messages to each queue.
+    """
+
+    def __init__(self, node, login, history, exchange, queues, rate, head_start=0):
+        super().__init__(f"publisher-to-{queues[0]}", node, login, history)
+        self.rate = rate
         self.confirms = collections.Counter(dict.fromkeys(queues, 0))
         self.nack_count = 0
         self._exchange = exchange
         self._queues = queues
+        self._head_start = head_start
 
     def converse(self, connection, name):
         connection.call(spec.Confirm.Select())
@@ -88,20 +93,25 @@ class Publisher(Client):
 
         while unanswered or not self.finishing.is_set():
             if len(unanswered) < UNANSWERED_MAX and not self.finishing.is_set():
-                for tag in itertools.islice(tags, BURST_SIZE):
+                for tag in itertools.islice(tags, len(self._queues)):
                     unanswered[tag] = Message(self._queues[tag % len(self._queues)], name, tag)
                     self._publish(connection, unanswered[tag])
 
-            next_burst = time.monotonic() + BURST_INTERVAL_S
+                if self._head_start:
+                    self._head_start -= 1
+                    continue
+
+            next_burst = time.monotonic() + 1 / self.rate
             while connection.has_input(next_burst - time.monotonic()):
                 self._take_answer(connection, unanswered)
 
     def _publish(self, connection, message):
+        self.history.sent_at[message] = time.monotonic()
         self.history.outcomes[message] = Outcome.UNANSWERED
         connection.publish(
             message.queue,
             message.body(),
-            wire.PERSISTENT_PROPERTIES,
+            self.history.plan(message.queue).properties(message),
             exchange=self._exchange,
             mandatory=True,
         )
@@ -125,7 +135,7 @@ class Publisher(Client):
 
 
 class Consumer(Client):
-    """Acks what it gets, unless its queue is a backlog."""
+    """Acks what it gets, unless its queue is a backlog or the queue's plan has it rejected."""
 
     def __init__(self, node, login, history, queue):
         super().__init__(f"consumer-of-{queue}", node, login, history)
@@ -144,7 +154,17 @@ class Consumer(Client):
         held = collections.deque()
         while not self.finishing.is_set():
             if connection.has_input(POLL_INTERVAL_S):
-                held.append(self._take_delivery(connection, name))
+                method = connection.read_method()
+                if isinstance(method, spec.Basic.Cancel) and self.queue in self.history.converted:
+                    self.history.cancellations.append(name)
+                    return
+                assert isinstance(method, spec.Basic.Deliver), f"unexpected {method}"
+
+                if self._take(method, connection.read_content(), name):
+                    held.append(method.delivery_tag)
+                else:
+                    connection.send(spec.Basic.Reject(method.delivery_tag, requeue=False))
+                self.delivery_count += 1
             if is_acking and len(held) > HELD_COUNT:
                 connection.send(spec.Basic.Ack(held.popleft()))
 
@@ -153,9 +173,21 @@ class Consumer(Client):
         reply = connection.attempt(spec.Basic.Consume(queue=self.queue))
         return isinstance(reply, spec.Basic.ConsumeOk)
 
-    def _take_delivery(self, connection, name):
-        deliver = connection.expect(spec.Basic.Deliver)
-        message = Message.of(connection.read_content().body)
+    def _take(self, deliver, content, name):
+        """Records a delivery, and returns whether to accept it."""
+        message = Message.of(content.body)
         self.history.events.append(Delivery(self.queue, name, message, deliver.redelivered))
-        self.delivery_count += 1
-        return deliver.delivery_tag
+        return not message or self.history.plan(self.queue).death(message) != "rejected"
+
+
+class DeadLetterConsumer(Consumer):
+    def _take(self, deliver, content, name):
+        properties = spec.BasicProperties()
+        properties.decode(content.properties)
+        death, *_ = (properties.headers or {}).get("x-death") or [{}]
+
+        message = Message.of(content.body)
+        source, reason = death.get("queue"), death.get("reason")
+        letter = DeadLetter(self.queue, message, source, reason, time.monotonic())
+        self.history.dead_letters.append(letter)
+        return True

@@ -52,13 +52,17 @@ class Cluster:
         return Connection(node.amqp, self.login).open()
 
     def get(self, node, path):
-        """The body of a 200 answer, or None."""
+        return self.request(node, "GET", path)
+
+    def request(self, node, method, path, body=None):
+        """The body of an answer that reports success, or None."""
         token = base64.b64encode(":".join(self.login).encode()).decode()
+        headers = {"Authorization": f"Basic {token}", "Content-Type": "application/json"}
         connection = http.client.HTTPConnection(*node.http, timeout=HTTP_TIMEOUT_S)
         try:
-            connection.request("GET", path, headers={"Authorization": f"Basic {token}"})
+            connection.request(method, path, body and json.dumps(body), headers)
             response = connection.getresponse()
-            return response.read().decode() if response.status == 200 else None
+            return response.read().decode() if response.status < 300 else None
         except (OSError, http.client.HTTPException):
             return None
         finally:
@@ -70,6 +74,9 @@ class Cluster:
 
     def status(self, node):
         return json.loads(self.get(node, "/api/cluster") or "null")
+
+    def mirrored_queues(self, node):
+        return [each["name"] for each in (self.status(node) or {"queues": []})["queues"]]
 
     def leader(self, queue):
         """Waits until the queue has a leader. Every node must be running."""

@@ -317,6 +317,8 @@ def flap_network(stage):
 KILLS = [kill_leader, kill_follower, kill_majority, kill_leader_that_is_alone, kill_all]
 PAUSES = [skew_clock, freeze_leader, freeze_follower, flap_by_freezing, rolling_restart]
 DISK_FAULTS = [raise_disk_alarm, wipe_disk, flip_bytes]
+# A local queue does not promise to survive these.
+DATA_LOSSES = [wipe_disk, flip_bytes]
 PARTITIONS = [isolate_leader, isolate_follower, deafen_leader, mute_leader, bridge, flap_network]
 
 

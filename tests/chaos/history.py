@@ -6,10 +6,13 @@ import enum
 import hashlib
 from typing import NamedTuple
 
+from chaos.plan import PLAIN, Plan
+
 SMALL_PADDING = 100
 # Some large bodies make a backlog outgrow memory, so that it reaches segments.
 LARGE_PADDING = 24_000
-LARGE_EVERY = 16
+# A prime, so that each of the queues that a publisher takes in turn gets some.
+LARGE_EVERY = 17
 
 
 class Message(NamedTuple):
@@ -56,12 +59,30 @@ class Delivery(NamedTuple):
     redelivered: bool
 
 
+class DeadLetter(NamedTuple):
+    """A delivery from a dead-letter queue. `source` and `reason` are those of its `x-death`."""
+
+    queue: str
+    message: Message | None
+    source: str | None
+    reason: str | None
+    # On the clients' monotonic clock, in seconds.
+    seen_at: float
+
+
 @dataclasses.dataclass
 class History:
     """Client threads add to it, each time with one atomic operation."""
 
     outcomes: dict[Message, Outcome] = dataclasses.field(default_factory=dict)
     events: list[Subscription | Delivery] = dataclasses.field(default_factory=list)
+    dead_letters: list[DeadLetter] = dataclasses.field(default_factory=list)
+    # Taken before a message is sent, on the same clock as a dead letter's `seen_at`.
+    sent_at: dict[Message, float] = dataclasses.field(default_factory=dict)
+    # For each queue that is not plain, what should become of its messages.
+    plans: dict[str, Plan] = dataclasses.field(default_factory=dict)
+    # Queues that were declared local, and then told to become mirrored.
+    converted: set[str] = dataclasses.field(default_factory=set)
     # Queues that are read once, after the faults and without acks. They show just what is stored.
     backlogs: set[str] = dataclasses.field(default_factory=set)
     # The catalog changes that were accepted.
@@ -72,17 +93,25 @@ class History:
     failures: list[str] = dataclasses.field(default_factory=list)
     # Lost connections, which a fault on the client's own node excuses.
     disconnections: list[str] = dataclasses.field(default_factory=list)
+    # Consumers of local queues that were cancelled, which a fault on the queue's node excuses.
+    cancellations: list[str] = dataclasses.field(default_factory=list)
+
+    def plan(self, queue):
+        return self.plans.get(queue, PLAIN)
 
     def deliveries(self):
         return [event for event in self.events.copy() if isinstance(event, Delivery)]
 
-    def undelivered(self):
-        """The confirmed messages that their queues have not delivered."""
-        delivered = {(delivery.queue, delivery.message) for delivery in self.deliveries()}
+    def undelivered(self, queues=None):
+        """The confirmed messages that have not come out of the queue in which they should end."""
+        arrivals = [*self.deliveries(), *self.dead_letters.copy()]
+        delivered = {(arrival.queue, arrival.message) for arrival in arrivals}
         return [
             message
             for message, outcome in self.outcomes.copy().items()
-            if outcome is Outcome.CONFIRMED and (message.queue, message) not in delivered
+            if outcome is Outcome.CONFIRMED
+            and (queues is None or message.queue in queues)
+            and (self.plan(message.queue).destination(message), message) not in delivered
         ]
 
     def totals(self):
@@ -90,6 +119,8 @@ class History:
         deliveries = self.deliveries()
         totals["delivered"] = len(deliveries)
         totals["redelivered"] = sum(delivery.redelivered for delivery in deliveries)
+        totals.update(f"{letter.reason}" for letter in self.dead_letters)
+        totals["converted queues"] = len(self.converted)
         totals["catalog changes"] = len(self.changes)
         totals["disconnections"] = len(self.disconnections)
         return totals
@@ -97,6 +128,14 @@ class History:
     def save(self, path):
         with path.open("w") as file:
             for message, outcome in self.outcomes.items():
-                print(message, outcome.name, file=file)
-            for line in [*self.events, *self.changes, *self.catalogs.items(), *self.disconnections]:
+                print(message, outcome.name, self.sent_at.get(message), file=file)
+            for line in [
+                *self.plans.items(),
+                *self.events,
+                *self.dead_letters,
+                *self.changes,
+                *self.catalogs.items(),
+                *self.disconnections,
+                *self.cancellations,
+            ]:
                 print(line, file=file)

@@ -5,10 +5,14 @@ import time
 
 from chaos.checker import check
 from chaos.connection import Refused
-from chaos.faults import Stage
+from chaos.conversion import Conversion
+from chaos.faults import DATA_LOSSES, Stage
 from chaos.workload import Workload
 
 BRIEF_DURATIONS_S = (0.2, 0.5, 1.0)
+# From a policy to the fault, so that it strikes each stage of a conversion. If this is negative,
+# the policy is set during the fault.
+POLICY_LEADS_S = (-0.5, 0, 0.01, 0.03, 0.1, 0.3)
 
 
 def report(line):
@@ -30,11 +34,10 @@ def run_round(cluster, name, faults, seed, durations_s=BRIEF_DURATIONS_S):
     with workload.running():
         try:
             _wait_for_recovery(cluster, workload)
-            for fault in faults:
-                report(fault.__name__)
-                fault(stage)
-                report("  undone")
-                _wait_for_recovery(cluster, workload)
+            for number, fault in enumerate(faults):
+                conversion = Conversion(workload, f"{name}-converted-{number}")
+                if not _strike(stage, fault, conversion):
+                    break
 
             report("reading back")
             workload.finish()
@@ -50,6 +53,34 @@ def run_round(cluster, name, faults, seed, durations_s=BRIEF_DURATIONS_S):
     if not violations:
         workload.delete()
     return history, violations
+
+
+def _strike(stage, fault, conversion):
+    """Converts queues to mirrored through a fault. Returns whether they gave back all they took."""
+    cluster, random = stage.cluster, stage.random
+    conversion.declare(homes=random.sample(cluster.nodes, len(cluster.nodes)))
+    lead_s = random.choice(POLICY_LEADS_S)
+
+    with conversion.running():
+        conversion.wait_until_filled()
+        conversion.order(random.choice(cluster.nodes), delay_s=max(-lead_s, 0))
+        if fault in DATA_LOSSES:
+            conversion.wait_until_mirrored()
+            report(fault.__name__)
+        else:
+            time.sleep(max(lead_s, 0))
+            report(f"{fault.__name__}, {lead_s} s after a policy")
+        fault(stage)
+        report("  undone")
+        _wait_for_recovery(cluster, stage.workload)
+
+        conversion.wait_until_mirrored()
+        conversion.wait_for_progress()
+        is_complete = conversion.drain()
+
+    if is_complete:
+        conversion.delete()
+    return is_complete
 
 
 def _wait_for_recovery(cluster, workload):

@@ -3,7 +3,8 @@
 import pytest
 
 from chaos.checker import check
-from chaos.history import Delivery, History, Message, Outcome, Subscription
+from chaos.history import DeadLetter, Delivery, History, Message, Outcome, Subscription
+from chaos.plan import Plan
 from chaos.planted import BUGS, ROOT
 
 
@@ -119,6 +120,116 @@ def test_flagged_repeat_passes():
 def test_flag_excuses_nothing_in_a_backlog(numbers, kind):
     history = history_of(*map(flagged, numbers))
     history.backlogs.add("queue")
+
+    assert objections(history) == [kind]
+
+
+def dead(number, reason, seen_at=10.0):
+    return DeadLetter("dead", message(number), "queue", reason, seen_at)
+
+
+def planned(plan, numbers, events=(), dead_letters=()):
+    """The messages of these numbers were sent at time 0, and confirmed."""
+    messages = [message(number) for number in numbers]
+    return History(
+        outcomes=dict.fromkeys(messages, Outcome.CONFIRMED),
+        events=[subscribe("first"), *events],
+        dead_letters=list(dead_letters),
+        sent_at=dict.fromkeys(messages, 0.0),
+        plans={"queue": plan},
+    )
+
+
+def expiring(number, *dead_letters):
+    return planned(Plan("dead", expires=True), [number], dead_letters=dead_letters)
+
+
+def rejecting(*dead_letters):
+    """The consumer accepted message 4, and rejected message 5."""
+    return planned(Plan("dead", rejects=True), [4, 5], [fresh(4), fresh(5)], dead_letters)
+
+
+def ranked_backlog(*numbers, is_strict=True):
+    """Messages 1 and 6 have priority 9, message 2 has 3, and message 3 has 7."""
+    plan = Plan(is_ranked=True, is_strictly_ranked=is_strict)
+    history = planned(plan, numbers, map(fresh, numbers))
+    history.backlogs.add("queue")
+    return history
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_dead_letter_may_arrive_more_than_once(copies):
+    assert objections(expiring(0, *[dead(0, "expired")] * copies)) == []
+    assert objections(rejecting(*[dead(5, "rejected")] * copies)) == []
+
+
+def test_message_that_never_reaches_the_dead_letter_queue_is_caught():
+    assert objections(expiring(0)) == ["lost"]
+    assert objections(rejecting()) == ["lost"]
+
+
+@pytest.mark.parametrize(
+    ("number", "ttl_s"),
+    [
+        pytest.param(0, 1.5, id="queue-ttl"),
+        pytest.param(1, 0.3, id="shorter-expiration"),
+        pytest.param(4, 1.5, id="longer-expiration"),
+    ],
+)
+def test_early_expiry_is_caught(number, ttl_s):
+    assert objections(expiring(number, dead(number, "expired", ttl_s))) == []
+    assert objections(expiring(number, dead(number, "expired", ttl_s - 0.01))) == ["expired early"]
+
+
+@pytest.mark.parametrize("stray", [message(6), None], ids=["never-published", "altered"])
+def test_invented_dead_letter_is_caught(stray):
+    letter = dead(5, "rejected")
+
+    assert objections(rejecting(letter, letter._replace(message=stray))) == ["invented"]
+
+
+@pytest.mark.parametrize(
+    "letter",
+    [
+        pytest.param(dead(4, "rejected"), id="accepted"),
+        pytest.param(dead(4, None), id="accepted-without-a-reason"),
+        pytest.param(dead(5, "expired"), id="other-reason"),
+        pytest.param(dead(5, "rejected")._replace(source="other"), id="other-source"),
+        pytest.param(dead(5, "rejected")._replace(queue="other"), id="other-destination"),
+    ],
+)
+def test_wrong_dead_letter_is_caught(letter):
+    assert objections(rejecting(dead(5, "rejected"), letter)) == ["wrongly dead-lettered"]
+
+
+def test_higher_priority_may_overtake():
+    assert objections(ranked_backlog(1, 6, 3, 2)) == []
+
+
+def test_reordering_within_a_priority_is_caught():
+    assert objections(ranked_backlog(6, 1, 3, 2)) == ["reordered", "stored out of order"]
+
+
+def test_ignored_priority_is_caught_where_it_is_strict():
+    assert objections(ranked_backlog(1, 6, 2, 3)) == ["priority ignored"]
+    assert objections(ranked_backlog(1, 6, 2, 3, is_strict=False)) == []
+
+
+def test_message_without_a_confirm_may_arrive_too_late_for_its_priority():
+    history = ranked_backlog(1, 6, 2, 3)
+    history.outcomes[message(3)] = Outcome.NACKED
+
+    assert objections(history) == []
+
+
+@pytest.mark.parametrize(
+    ("numbers", "kind"),
+    [([1, 3], "lost"), ([1, 2, 2, 3], "stored twice"), ([2, 3, 1], "stored out of order")],
+)
+def test_conversion_excuses_nothing(numbers, kind):
+    history = history_of(*map(flagged, numbers))
+    history.backlogs.add("queue")
+    history.converted.add("queue")
 
     assert objections(history) == [kind]
 

@@ -28,7 +28,7 @@ def cluster(fleet):
 def test_clients_under_load_see_no_error_nack_or_duplicate(cluster, fault):
     leader, *survivors = cluster.nodes
     workload = Workload(cluster, "failover", survivors)
-    workload.declare(leaders=[leader] * 3)
+    workload.declare(leaders=[leader])
 
     with workload.running():
         workload.wait_for_progress()

@@ -91,8 +91,9 @@ pub fn settings_of(record: &QueueRecord, policies: Applied<'_>) -> Settings {
         },
         priorities: match sources.least("x-max-priority") {
             None if is_quorum => Priorities::TwoLevels,
-            None | Some(0) => Priorities::None,
-            Some(highest) => Priorities::UpTo(highest.try_into().unwrap_or(u8::MAX)),
+            None => Priorities::None,
+            // RabbitMQ takes 0 as 1.
+            Some(highest) => Priorities::UpTo(highest.max(1).try_into().unwrap_or(u8::MAX)),
         },
         has_single_active_consumer: single_active.and_then(|it| it.as_bool()) == Some(true),
         consumer_timeout: sources.duration("x-consumer-timeout").filter(is_set),

@@ -21,6 +21,12 @@ use crate::storage::Position;
 const PATIENCE: Duration = Duration::from_secs(1);
 const RETRY_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Kept messages are tried more often than this, so after such a pause there are none.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+
+/// How long after its first binding an exchange may still be getting the one for a kept message.
+const BINDING_TIME: Duration = Duration::from_secs(30);
+
 /// The queue whose messages are moved.
 #[derive(Clone)]
 pub struct Source {
@@ -33,11 +39,14 @@ struct Mover {
     source: Source,
     agent: Agent,
     /// From the one with the confirm number after `answered`. `None` once it has had its confirm.
-    pending: VecDeque<Option<Receipt>>,
+    pending: VecDeque<Option<(Receipt, MoveId)>>,
     answered: u64,
     /// Destinations that have been too slow.
     shunned: BTreeSet<QueueId>,
     receipts: Vec<Receipt>,
+    shipped_at: Instant,
+    /// Until then, a kept message that has no route stays kept.
+    awaits_bindings_until: Instant,
 }
 
 /// One message of a shipment.
@@ -61,6 +70,8 @@ impl Broker {
             answered: 0,
             shunned: BTreeSet::new(),
             receipts: Vec::new(),
+            shipped_at: Instant::now(),
+            awaits_bindings_until: Instant::now(),
         };
         mover.agent.session.enable_moves();
 
@@ -96,6 +107,13 @@ impl Mover {
     fn send(&mut self, shipment: &Shipment) {
         let unix_time_ms = self.broker.unix_time_ms();
         let end = shipment.first + shipment.batch.count();
+        let now = Instant::now();
+        if std::mem::replace(&mut self.shipped_at, now) + IDLE_TIME < now {
+            self.agent.session.forget_moves(0..MoveId::MAX);
+        }
+        if shipment.is_retry && self.is_exchange_unbound(shipment) {
+            self.awaits_bindings_until = now + BINDING_TIME;
+        }
         let has_heir = shipment.death.reason.is_none() && self.route_to_heir();
 
         for (position, message) in (shipment.first..end).zip(shipment.batch.messages()) {
@@ -109,12 +127,30 @@ impl Mover {
                 None => has_heir.then(|| self.send_as_it_is(&item, shipment.is_retry)),
             };
 
-            let receipt = receipt(position, &message, shipment, is_whole.unwrap_or(false));
+            // The policy that gave it an exchange has gone since it died.
+            let is_dropped = shipment.death.reason.is_some() && shipment.route.is_none();
+            if is_dropped {
+                self.broker.metrics.unroutable.inc();
+            }
+
+            let receipt = receipt(position, &message, shipment, is_whole.unwrap_or(is_dropped));
             match is_whole {
-                Some(_) => self.pending.push_back(Some(receipt)),
+                Some(_) => self.pending.push_back(Some((receipt, item.id))),
                 None => self.note(receipt),
             }
         }
+    }
+
+    fn is_exchange_unbound(&self, shipment: &Shipment) -> bool {
+        let route = shipment.route.as_ref();
+        route.is_some_and(|route| {
+            let catalog = self.broker.catalog.read();
+            let mut named = catalog
+                .exchanges_named(self.source.vhost, &route.exchange)
+                .iter();
+            !route.exchange.is_empty()
+                && named.all(|exchange| catalog.bindings_from(exchange.id).next().is_none())
+        })
     }
 
     fn route_to_heir(&mut self) -> bool {
@@ -140,7 +176,7 @@ impl Mover {
         self.publish(item, traits, is_retry, |_| true)
     }
 
-    /// `None` if it has no exchange. Otherwise, whether it went to all its destinations.
+    /// `None` if it has no exchange, or waits for a binding. Otherwise, whether it went to all its destinations.
     fn send_dead_letter(
         &mut self,
         item: &Item<'_>,
@@ -169,7 +205,10 @@ impl Mover {
             has_copies: item.message.has_copies && !obituary.is_rekeyed,
             ..item.message
         };
-        self.agent.session.route(&message).ok()?;
+        let is_routed = self.agent.session.route(&message).ok()?;
+        if !is_routed && shipment.is_retry && self.shipped_at < self.awaits_bindings_until {
+            return None;
+        }
 
         let traits = Traits::of(&letter.plain);
         let is_new = |queue: &QueueEntry| !letter.would_cycle_through(&queue.record.name);
@@ -238,12 +277,20 @@ impl Mover {
             end.saturating_sub(1)
         };
 
+        let mut done = 0..0;
         for index in start..end {
-            if let Some(mut receipt) = self.pending.get_mut(index).and_then(Option::take) {
+            if let Some((mut receipt, id)) = self.pending.get_mut(index).and_then(Option::take) {
                 receipt.is_done &= confirm.is_stored;
+                if receipt.is_done && done.end == id {
+                    done.end += 1;
+                } else if receipt.is_done {
+                    let earlier = std::mem::replace(&mut done, id..id + 1);
+                    self.agent.session.forget_moves(earlier);
+                }
                 self.note(receipt);
             }
         }
+        self.agent.session.forget_moves(done);
         while self.pending.pop_front_if(|slot| slot.is_none()).is_some() {
             self.answered += 1;
         }

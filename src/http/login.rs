@@ -14,6 +14,9 @@ use super::error::ApiError;
 use crate::broker::administration::VhostRecord;
 use crate::broker::{Broker, Login, LoginError};
 
+/// Keeps a script that retries at once from filling the log.
+const THROTTLED_DELAY: std::time::Duration = std::time::Duration::from_secs(1);
+
 const ADMINISTRATOR: &str = "administrator";
 const MONITORING: &str = "monitoring";
 const POLICYMAKER: &str = "policymaker";
@@ -36,7 +39,7 @@ impl FromRequest for LoggedIn {
 
         Box::pin(async move {
             if let Err(ApiError::Login(LoginError::Throttled)) = outcome {
-                tokio::time::sleep(LoginError::THROTTLED_DELAY).await;
+                tokio::time::sleep(THROTTLED_DELAY).await;
             }
             outcome
         })

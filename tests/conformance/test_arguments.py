@@ -111,6 +111,13 @@ def test_feature_of_the_other_type_is_accepted_and_must_then_match(home, name, k
         declare(home, name, kind, {argument: 9})
 
 
+@pytest.mark.warren_only
+def test_delivery_limit_of_a_classic_queue_must_be_an_integer(home, name):
+    resource = f"queue '{name}' in vhost '/'"
+    with refusal(f"invalid arg 'x-delivery-limit' for {resource}: \"expected integer, got longstr\""):
+        declare(home, name, "classic", {"x-delivery-limit": "abc"})
+
+
 def test_redeclare_compares_the_delivery_limit_but_not_the_consumer_timeout(home, consumer, name):
     declare(home, name, "quorum", {"x-consumer-timeout": 100_000})
     declare(consumer, name, "quorum", {"x-consumer-timeout": 200_000})

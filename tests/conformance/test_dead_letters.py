@@ -17,6 +17,7 @@ from harness.amqp import (
     numbered,
     persistent,
     publish,
+    sleep_until,
     wait_and_get,
     wait_for_message_count,
 )
@@ -395,3 +396,37 @@ def test_retry_for_a_full_queue_does_not_repeat_the_copy_for_another(
     get(consumer, full, auto_ack=True)
     assert wait_and_get(consumer, full).body == b"kept"
     assert bodies_of(get_all(consumer, dead)) == [b"kept"]
+
+
+@pytest.mark.warren_only
+def test_thousands_of_scattered_letters_that_wait_for_one_queue_reach_another_once(
+    declare, home, publisher, consumer, dead, name
+):
+    count = 5000
+    home.exchange_declare(name, "fanout")
+    full = declare("full", max_length=0, overflow="reject-publish")
+    for each in (full, dead):
+        home.queue_bind(each, name)
+    queue = declare(dead_letter_exchange=name)
+    for _ in range(count):
+        home.basic_publish("", queue, b"dies", persistent(expiration="0"))
+        home.basic_publish("", queue, b"lives", persistent())
+    wait_for_message_count(consumer, dead, count)
+
+    # Rounds of retries come each second.
+    sleep_until(time.monotonic() + 3)
+    assert message_count(consumer, dead) == count
+
+
+@pytest.mark.warren_only
+def test_kept_letter_waits_while_its_new_exchange_has_no_binding(
+    declare, home, publisher, consumer, dead, name
+):
+    queue = declare(message_ttl=0, dead_letter_exchange=name)
+    publish(publisher, queue, [b"kept"])
+    sleep_until(time.monotonic() + 0.5)
+    home.exchange_declare(name, "fanout")
+    sleep_until(time.monotonic() + 1.5)
+    home.queue_bind(dead, name)
+
+    assert bodies_of(drain(consumer, dead, 1)) == [b"kept"]

@@ -184,6 +184,19 @@ def test_narrowed_permission_reaches_an_open_channel_on_another_node(cluster, cl
         is_routed(channel, "amq.direct")
 
 
+def test_narrowed_read_pattern_cancels_only_the_consumers_that_it_forbids(node, clients):
+    Api(node).add_user("app")
+    channel = as_user(clients, node)
+    for queue in ("allowed", "forbidden"):
+        channel.queue_declare(queue)
+    allowed, forbidden = Inbox(channel, "allowed"), Inbox(channel, "forbidden")
+
+    Api(node).permit("app", read="^allowed$")
+    forbidden.wait_until_cancelled()
+    publish(channel, "allowed", [b"body"])
+    assert allowed.take(1)[0].body == b"body"
+
+
 def test_revocation_closes_connections_on_every_node(cluster, clients):
     api = Api(cluster[0])
     bystander = clients.channel(cluster[2].amqp)

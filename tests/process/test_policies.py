@@ -60,6 +60,17 @@ def test_policy_reaches_a_running_queue_from_another_node_and_leaves_it(
     assert capacity(publisher, "work") == 10
 
 
+def test_kept_dead_letters_go_with_the_policy_that_named_their_exchange(node, clients):
+    publisher, api = clients.publisher(node.amqp), Api(node)
+    api.set_policy("lost", "^work$", {"max-length": 0, "dead-letter-exchange": "missing"})
+    publisher.queue_declare("work", durable=True)
+    publish(publisher, "work", numbered(3))
+    node.wait_for_metric("warren_dead_letters_waiting", 3)
+
+    api.delete("policies/%2F/lost")
+    node.wait_for_metric("warren_dead_letters_waiting", 0)
+
+
 def test_one_policy_applies_by_pattern_type_and_priority(node, clients):
     api, publisher = Api(node), clients.publisher(node.amqp)
     api.set_policy("base", "^a", {"max-length": 1})

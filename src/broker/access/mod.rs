@@ -34,13 +34,8 @@ pub enum LoginError {
     WrongCredentials,
     #[error("user 'guest' can only connect via localhost")]
     GuestFromElsewhere,
-    /// The refusal should be held back for [`LoginError::THROTTLED_DELAY`].
     #[error("too many wrong passwords have come from this address")]
     Throttled,
-}
-
-impl LoginError {
-    pub const THROTTLED_DELAY: std::time::Duration = std::time::Duration::from_secs(1);
 }
 
 /// A user who has proved who it is.
@@ -75,9 +70,10 @@ impl Broker {
             Some(account) => account.hashing.verify(&account.password_hash.0, password),
             None => Hashing::default().verify(NOBODY, password),
         };
+        let hash = account.as_ref().map_or(NOBODY, |it| &it.password_hash.0);
+        let (origin, now) = (Origin::new(peer, user, hash), Instant::now());
         let account = account.filter(|_| is_right);
 
-        let (origin, now) = (Origin::new(peer, user), Instant::now());
         let mut throttle = self.access.throttle.lock();
         let is_let_through = match account {
             Some(_) => throttle.handle_success(origin, now),

@@ -3,7 +3,7 @@
 //! Guesses are counted per address and user name, whether or not there is such a user. Once there
 //! are too many, even the right password is refused, or the guesser would lose nothing. Two rules
 //! spare clients that share an address with a bad one: a wrong password counts once however often
-//! it is repeated, and the right one always works where it has worked before.
+//! it is repeated, and the allowance is far larger where the user's present password has worked.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv6Addr};
@@ -13,9 +13,23 @@ use ring::{digest, hmac};
 use tokio::time::Instant;
 use warren_cluster::host::Random;
 
-/// After this many guesses in a row, there is one more in each `GUESS_COST`.
-const GUESSES_FREE: u32 = 10;
-const GUESS_COST: Duration = Duration::from_secs(6);
+struct Allowance {
+    /// After this many guesses in a row, there is one more in each `cost`.
+    free: u32,
+    cost: Duration,
+}
+
+/// Where the user's password has not worked yet, and where it has.
+const ALLOWANCES: [Allowance; 2] = [
+    Allowance {
+        free: 10,
+        cost: Duration::from_secs(6),
+    },
+    Allowance {
+        free: 100,
+        cost: Duration::from_millis(100),
+    },
+];
 
 /// How many stale passwords one origin's clients may keep trying for nothing.
 const REPEATS_KNOWN: usize = 4;
@@ -30,26 +44,29 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn new(address: IpAddr, user: &str) -> Self {
+    /// With another password, the user starts afresh everywhere.
+    pub fn new(address: IpAddr, user: &str, password_hash: &[u8]) -> Self {
         let address = match address.to_canonical() {
             // One IPv6 host commonly has all of a /64 to choose from.
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
             address => address,
         };
-        let user = number(digest::digest(&digest::SHA256, user.as_bytes()).as_ref());
+        let number_of = |bytes| number(digest::digest(&digest::SHA256, bytes).as_ref());
+        let user = number_of(user.as_bytes()) ^ number_of(password_hash).rotate_left(1);
         Self { address, user }
     }
 }
 
 struct Guesses {
-    /// When they will all have been forgiven.
-    clear_at: Instant,
+    /// When they will all have been forgiven, by each of the allowances.
+    clear_at: [Instant; 2],
     latest: [u64; REPEATS_KNOWN],
 }
 
 impl Guesses {
-    fn are_too_many(&self, now: Instant) -> bool {
-        self.clear_at > now + GUESS_COST * (GUESSES_FREE - 1)
+    fn are_too_many(&self, is_proven: bool, now: Instant) -> bool {
+        let Allowance { free, cost } = ALLOWANCES[usize::from(is_proven)];
+        self.clear_at[usize::from(is_proven)] > now + cost * (free - 1)
     }
 }
 
@@ -65,21 +82,20 @@ pub struct Throttle {
 impl Throttle {
     /// Returns whether the login may go on.
     pub fn handle_success(&mut self, origin: Origin, now: Instant) -> bool {
-        let [newer, older] = &mut self.proven;
-        if newer.contains(&origin) {
-            return true;
-        }
-
         let guesses = self.guesses.get(&origin);
-        if guesses.is_some_and(|guesses| guesses.are_too_many(now)) && !older.contains(&origin) {
+        if guesses.is_some_and(|guesses| guesses.are_too_many(self.is_proven(origin), now)) {
             return false;
         }
 
-        if newer.len() >= ORIGINS_MAX {
+        let [newer, older] = &mut self.proven;
+        if newer.insert(origin) && newer.len() >= ORIGINS_MAX {
             *older = std::mem::take(newer);
         }
-        newer.insert(origin);
         true
+    }
+
+    fn is_proven(&self, origin: Origin) -> bool {
+        self.proven.iter().any(|origins| origins.contains(&origin))
     }
 
     /// Returns whether the origin was still within its allowance.
@@ -101,18 +117,20 @@ impl Throttle {
         });
         let guess = number(hmac::sign(key, password).as_ref()) as u64;
 
+        let is_proven = self.is_proven(origin);
         let guesses = self.guesses.entry(origin).or_insert(Guesses {
-            clear_at: now,
+            clear_at: [now; 2],
             latest: [0; REPEATS_KNOWN],
         });
-        if guesses.are_too_many(now) {
+        if guesses.are_too_many(is_proven, now) {
             return false;
         }
 
         if !guesses.latest.contains(&guess) {
             guesses.latest.rotate_right(1);
             guesses.latest[0] = guess;
-            guesses.clear_at = guesses.clear_at.max(now) + GUESS_COST;
+            let clear_at = &mut guesses.clear_at[usize::from(is_proven)];
+            *clear_at = now.max(*clear_at) + ALLOWANCES[usize::from(is_proven)].cost;
         }
         true
     }
@@ -120,7 +138,7 @@ impl Throttle {
     /// So a flood of single guesses at other names does not wipe a guesser's record.
     fn forget_the_lighter_half(&mut self) {
         let mut all: Vec<_> = std::mem::take(&mut self.guesses).into_iter().collect();
-        all.sort_by_key(|(_, guesses)| guesses.clear_at);
+        all.sort_by_key(|(_, guesses)| guesses.clear_at.into_iter().max());
         self.guesses = all.into_iter().skip(ORIGINS_MAX / 2).collect();
     }
 }
@@ -136,8 +154,10 @@ mod tests {
 
     use super::*;
 
+    const GUESS_COST: Duration = ALLOWANCES[0].cost;
+
     fn origin(address: &str, user: &str) -> Origin {
-        Origin::new(address.parse().unwrap(), user)
+        Origin::new(address.parse().unwrap(), user, b"hash")
     }
 
     /// Returns how many of the attempts were within the allowance.
@@ -186,13 +206,20 @@ mod tests {
     }
 
     #[test]
-    fn right_password_keeps_working_where_it_has_worked() {
+    fn allowance_is_larger_where_the_present_password_has_worked() {
         let (mut throttle, now) = (Throttle::default(), Instant::now());
         let shared = origin("192.0.2.1", "app");
 
         assert!(throttle.handle_success(shared, now));
-        assert_eq!(fail(&mut throttle, (0..99).map(|n| (shared, n)), now), 10);
+        assert_eq!(fail(&mut throttle, (0..99).map(|n| (shared, n)), now), 99);
         assert!(throttle.handle_success(shared, now));
+
+        assert_eq!(fail(&mut throttle, (99..999).map(|n| (shared, n)), now), 1);
+        assert!(!throttle.handle_success(shared, now));
+        assert!(throttle.handle_success(shared, now + ALLOWANCES[1].cost));
+
+        let renewed = Origin::new(shared.address, "app", b"another hash");
+        assert_eq!(fail(&mut throttle, (0..99).map(|n| (renewed, n)), now), 10);
     }
 
     #[test]

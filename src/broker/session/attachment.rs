@@ -462,6 +462,10 @@ impl Session {
         };
 
         attachment.touch(&mut self.touched);
+        if is_stored && attachment.outbox.oldest_move_at().is_some() {
+            let stored = self.publishing.stored_moves.entry(id).or_default();
+            attachment.outbox.note_stored_moves(next, stored);
+        }
         attachment.outbox.release(next, |numbers, is_refused| {
             if let Some(confirms) = &mut self.publishing.confirms {
                 confirms.answer(numbers, is_stored && !is_refused);

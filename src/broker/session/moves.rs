@@ -1,5 +1,6 @@
 //! What a mover needs of its session, beyond what a client does.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,8 +25,8 @@ impl Session {
         self.publishing.queues.push(queue.id);
     }
 
-    /// Publishes to those queues of the route that are `wanted`. It gets a confirm even with none.
-    /// Returns how many they were.
+    /// Publishes to those queues of the route that are `wanted` and lack this move. It gets a
+    /// confirm even with none. Returns how many were wanted.
     pub(in crate::broker) fn publish_move(
         &mut self,
         (message, more): (&Message<'_>, usize),
@@ -40,6 +41,10 @@ impl Session {
                 .is_some_and(|it| is_wanted(&it.queue))
         });
 
+        let wanted = queues.len();
+        let stored = &self.publishing.stored_moves;
+        queues.retain(|queue| !stored.get(queue).is_some_and(|moves| moves.contains(id)));
+
         self.publishing.published += 1;
         let number = (self.publishing.confirms.get_or_insert_default()).track(queues.len());
         for queue in &queues {
@@ -51,7 +56,15 @@ impl Session {
                 attachment.touch(&mut self.touched);
             }
         }
-        queues.len()
+        wanted
+    }
+
+    /// These moves will not be tried again.
+    pub(in crate::broker) fn forget_moves(&mut self, ids: Range<MoveId>) {
+        self.publishing.stored_moves.retain(|_, stored| {
+            stored.remove(ids.clone());
+            !stored.is_empty()
+        });
     }
 
     /// Refuses the moves to each queue that has kept one waiting too long, and names those queues.

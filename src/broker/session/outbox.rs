@@ -191,6 +191,22 @@ impl Outbox {
         self.refused = sequences.into();
     }
 
+    /// Adds the moves that the queue has stored, among those that end by `next`.
+    pub fn note_stored_moves(&self, next: Sequence, stored: &mut Ranges) {
+        let answered = self.parcels.iter();
+        for parcel in answered.take_while(|parcel| parcel.sequences.end <= next) {
+            let ids = parcel.moves.iter().cloned();
+            if self.refused.count_within(parcel.sequences.clone()) == 0 {
+                stored.extend(ids);
+                continue;
+            }
+
+            let numbered = ids.flatten().zip(parcel.sequences.clone());
+            let taken = numbered.filter(|(_, sequence)| !self.refused.contains(*sequence));
+            stored.extend(taken.map(|(id, _)| id..id + 1));
+        }
+    }
+
     /// Lets go of the parcels that end by `next`, and reports their confirm numbers, with whether
     /// the queue refused them. Returns how many messages that was.
     pub fn release(&mut self, next: Sequence, mut numbers: impl FnMut(Range<u64>, bool)) -> u64 {

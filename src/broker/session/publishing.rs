@@ -1,5 +1,6 @@
 //! A session's publishes: routed one by one, packed per queue, and sent once per turn.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::confirms::Confirms;
@@ -8,6 +9,7 @@ use super::{Misuse, Session};
 use crate::broker::Error;
 use crate::message::{Batch, BatchBuilder, Message};
 use crate::queue::{QueueId, Traits};
+use crate::storage::Ranges;
 
 pub enum Content<'a> {
     /// A message to copy from a socket's buffer, and about how many more like it are there.
@@ -30,6 +32,8 @@ pub struct Publishing {
     /// Over the session's life. No queue has been sent a higher number.
     pub published: u64,
     counted: u64,
+    /// The moves that each queue has stored, and that may be tried again for another's sake.
+    pub stored_moves: BTreeMap<QueueId, Ranges>,
 }
 
 impl Session {

@@ -13,6 +13,8 @@ pub const LEADER_LOCATOR: &str = "x-queue-leader-locator";
 enum Rule {
     /// Whatever cannot be understood is ignored.
     Anything,
+    /// An integer. On a quorum queue, RabbitMQ ignores anything else.
+    DeliveryLimit,
     Flag,
     Count,
     Positive,
@@ -57,7 +59,7 @@ const QUEUE_ARGUMENTS: &[(&str, &[QueueType], Rule)] = &[
     ("x-queue-mode", CLASSIC, Rule::Mode),
     ("x-queue-version", CLASSIC, Rule::Version),
     ("x-single-active-consumer", BOTH, Rule::Flag),
-    ("x-delivery-limit", BOTH, Rule::Anything),
+    ("x-delivery-limit", BOTH, Rule::DeliveryLimit),
     (GROUP_SIZE, QUORUM, Rule::Positive),
     (LEADER_LOCATOR, BOTH, LOCATOR),
     ("x-queue-master-locator", CLASSIC, Rule::Anything),
@@ -92,6 +94,10 @@ pub fn check_queue_arguments(
     }
 
     given().try_for_each(|(argument, _, rule, value)| {
+        let rule = match (rule, kind) {
+            (Rule::DeliveryLimit, QueueType::Quorum) => Rule::Anything,
+            _ => rule,
+        };
         check(rule, value, arguments).map_err(|reason| Error::InvalidArgument {
             argument,
             resource: queue(),
@@ -125,6 +131,7 @@ fn check(rule: Rule, value: &Value, arguments: &Table) -> Result<(), String> {
     match rule {
         Rule::Anything => Ok(()),
         Rule::Flag => value.as_bool().map(drop).ok_or_else(|| unacceptable(value)),
+        Rule::DeliveryLimit => integer(value).map(drop),
         Rule::Count => natural(value).map(drop),
         Rule::Positive => match natural(value)? {
             0 => Err("{value_zero,0}".into()),
@@ -165,11 +172,14 @@ fn check(rule: Rule, value: &Value, arguments: &Table) -> Result<(), String> {
     }
 }
 
+fn integer(value: &Value) -> Result<i64, String> {
+    let mistake = || format!("\"expected integer, got {}\"", type_name(value));
+    value.as_integer().ok_or_else(mistake)
+}
+
 fn natural(value: &Value) -> Result<u64, String> {
-    match value.as_integer() {
-        Some(number) => u64::try_from(number).map_err(|_| format!("{{value_negative,{number}}}")),
-        None => Err(format!("\"expected integer, got {}\"", type_name(value))),
-    }
+    let number = integer(value)?;
+    u64::try_from(number).map_err(|_| format!("{{value_negative,{number}}}"))
 }
 
 fn text(value: &Value) -> Result<&[u8], String> {

@@ -150,8 +150,14 @@ def test_plain_and_tls_clients_share_the_connection_limit(secured, authority, cl
     node.wait_for_log("max_connections is reached")
 
 
-def test_external_is_offered_only_to_a_verified_certificate(secured, authority, stranger, clients):
+def test_external_is_not_offered_unless_asked_for(secured, authority, clients):
     node = secured(tls_ca_file=authority.certificate).start()
+    certified = clients.raw(node.amqps, authority.context(authority.issue()))
+    assert b"EXTERNAL" not in certified.greet().mechanisms
+
+
+def test_external_is_offered_only_to_a_verified_certificate(secured, authority, stranger, clients):
+    node = secured(tls_ca_file=authority.certificate, tls_user_from="common_name").start()
     certified = clients.raw(node.amqps, authority.context(authority.issue()))
     assert b"EXTERNAL" in certified.greet().mechanisms
 

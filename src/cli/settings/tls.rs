@@ -23,7 +23,8 @@ pub struct TlsSettings {
     /// The authorities that sign clients' certificates.
     pub ca_file: Option<PathBuf>,
     pub requires_certificate: bool,
-    pub user_field: UserField,
+    /// `None` if certificates log nobody in.
+    pub user_field: Option<UserField>,
 }
 
 impl TlsSettings {
@@ -47,9 +48,7 @@ impl TlsSettings {
             requires_certificate: sources
                 .parsed("tls_client_certificate", is_required)?
                 .unwrap_or(false),
-            user_field: sources
-                .parsed("tls_user_from", user_field)?
-                .unwrap_or_default(),
+            user_field: sources.parsed("tls_user_from", user_field)?,
         }))
     }
 }

@@ -33,9 +33,8 @@ const ATTRIBUTE_NAMES: &[(&str, &str)] = &[
 ];
 
 /// The part of a certificate that is the user's name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UserField {
-    #[default]
     DistinguishedName,
     CommonName,
     /// This and the next two are the first subject alternative name of their kind.

@@ -25,11 +25,11 @@ use self::stream::Secured;
 #[derive(Clone)]
 pub struct Tls {
     credentials: Arc<ArcSwap<Credentials>>,
-    user_field: UserField,
+    user_field: Option<UserField>,
 }
 
 impl Tls {
-    pub fn new(credentials: Credentials, user_field: UserField) -> Self {
+    pub fn new(credentials: Credentials, user_field: Option<UserField>) -> Self {
         Self {
             credentials: ArcSwap::from_pointee(credentials).into(),
             user_field,
@@ -52,7 +52,8 @@ impl Tls {
         }
     }
 
-    /// Does the handshake. The caller sets the deadline.
+    /// Does the handshake. The caller sets the deadline. The certificate is withheld unless it may
+    /// log a user in: some clients choose that over their password whenever it is offered.
     pub(super) async fn accept(
         &self,
         stream: Box<dyn Stream>,
@@ -63,7 +64,8 @@ impl Tls {
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
         let certificate = chain
             .first()
-            .map(|leaf| ClientCertificate::read(leaf, self.user_field));
+            .zip(self.user_field)
+            .map(|(leaf, field)| ClientCertificate::read(leaf, field));
         Ok((Box::new(Secured::new(stream)), certificate))
     }
 }

@@ -114,7 +114,9 @@ def test_feature_of_the_other_type_is_accepted_and_must_then_match(home, name, k
 @pytest.mark.warren_only
 def test_delivery_limit_of_a_classic_queue_must_be_an_integer(home, name):
     resource = f"queue '{name}' in vhost '/'"
-    with refusal(f"invalid arg 'x-delivery-limit' for {resource}: \"expected integer, got longstr\""):
+    with refusal(
+        f"invalid arg 'x-delivery-limit' for {resource}: \"expected integer, got longstr\""
+    ):
         declare(home, name, "classic", {"x-delivery-limit": "abc"})
 
 

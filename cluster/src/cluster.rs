@@ -46,6 +46,11 @@ impl Cluster {
         (!self.0.is_ready()).then(|| self.0.view.read().awaited.clone())
     }
 
+    /// How many durable writes the peer that is furthest ahead has more, going by gossip.
+    pub fn lag(&self) -> u64 {
+        self.0.lag()
+    }
+
     pub fn node_id(&self) -> NodeId {
         self.0.id
     }

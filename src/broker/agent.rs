@@ -62,10 +62,24 @@ impl Agent {
         }
     }
 
+    /// Returns once its publishes are stored, and its settlements are safe.
+    pub async fn finish(mut self) {
+        self.session.start_closing();
+        self.session.flush(Socket::KeepsUp);
+
+        while !self.session.is_settled() {
+            self.take_mail().await;
+            self.session.flush(Socket::KeepsUp);
+        }
+    }
+
     /// Makes a call, passing over any other event that comes before its reply.
     pub async fn call(&mut self, queue: &Arc<QueueEntry>, call: Call) -> Result<Reply, Error> {
         self.session.call(queue, call);
+        self.reply().await
+    }
 
+    pub async fn reply(&mut self) -> Result<Reply, Error> {
         loop {
             if let Event::Replied(reply) = self.next_event().await {
                 return reply;

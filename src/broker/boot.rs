@@ -16,6 +16,7 @@ use warren_cluster::{Cluster, Stored};
 use super::access::{Access, founding_entries};
 use super::alarms::{Alarms, Watermark};
 use super::catalog::{CATALOG_LOG, CatalogStore};
+use super::observation::{Observation, Premises};
 use super::{Broker, Forwarding, Homes, Metrics, Shared, Upkeep};
 use crate::log::{Log, Replay};
 use crate::queue::{self, QueueContext, QueueId, QueueState};
@@ -37,6 +38,7 @@ pub struct Config {
     pub consumer_timeout: Option<Duration>,
     /// `None` turns the memory alarm off.
     pub memory_watermark: Option<Watermark>,
+    pub premises: Premises,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -137,6 +139,7 @@ impl Broker {
             is_ready: false.into(),
             is_draining: false.into(),
             upkeep: Upkeep::default(),
+            observation: Observation::new(config.premises),
             last_channel: AtomicU64::new(0),
             metrics: Metrics::new(registry)?,
         }));
@@ -156,6 +159,7 @@ impl Broker {
             broker.cluster.set_fact(ZONE_FACT, zone);
         }
         broker.start_upkeep();
+        broker.spawn(Self::keep_sampling);
         Ok(broker)
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::access::Identity;
 use super::catalog::{ClientId, VhostId};
+use super::observation::{ConnectionCard, VhostMeters};
 use super::session::Permits;
 use super::{Broker, Conditions, Error, QueueEntry, Resource};
 use crate::queue::QueueId;
@@ -27,6 +28,10 @@ pub struct Connected {
     pub(super) consumers: AtomicUsize,
     pub(super) permits: Permits,
     pub(super) exclusive_queues: Mutex<BTreeSet<QueueId>>,
+    /// Set if it is a connection.
+    pub(super) card: OnceLock<Arc<ConnectionCard>>,
+    /// `None` for the broker itself.
+    pub(super) meters: Option<Arc<VhostMeters>>,
 }
 
 impl Deref for Client {
@@ -44,15 +49,13 @@ impl Client {
         vhost_name: Arc<str>,
         identity: Option<Identity>,
     ) -> Self {
-        if identity.is_some() {
-            broker.metrics.connections.inc();
-        }
-
         Self(Arc::new(Connected {
             broker: broker.clone(),
             id: ClientId(broker.next_channel()),
             vhost,
             vhost_name,
+            meters: identity.is_some().then(|| broker.meters_of(vhost)),
+            card: OnceLock::new(),
             identity,
             consumers: AtomicUsize::new(0),
             permits: Permits::default(),
@@ -64,6 +67,13 @@ impl Client {
     pub(super) fn of_broker(broker: &Broker, vhost: VhostId) -> Option<Self> {
         let name = broker.catalog.read().vhost_name(vhost)?;
         Some(Self::new(broker, vhost, name, None))
+    }
+
+    /// The same, by the vhost's name.
+    pub fn unrestricted(broker: &Broker, vhost: &str) -> Result<Self, Error> {
+        let found = broker.catalog.read().vhost(vhost);
+        let (id, name) = found.ok_or_else(|| Error::NoVhost(vhost.into()))?;
+        Ok(Self::new(broker, id, name, None))
     }
 
     /// A queue that this client may use.
@@ -103,11 +113,11 @@ impl Client {
     }
 
     pub(super) fn queue_resource(&self, name: &str) -> Resource {
-        self.resource("queue", name)
+        Resource::new("queue", name, self.vhost_name.clone())
     }
 
     pub(super) fn exchange_resource(&self, name: &str) -> Resource {
-        self.resource("exchange", name)
+        Resource::new("exchange", name, self.vhost_name.clone())
     }
 
     pub(super) fn home_down(&self, queue: &QueueEntry) -> Error {
@@ -131,20 +141,13 @@ impl Client {
             node: member.map_or_else(|| home.to_string(), |member| member.name),
         }
     }
-
-    fn resource(&self, kind: &'static str, name: &str) -> Resource {
-        Resource {
-            kind,
-            name: name.into(),
-            vhost: self.vhost_name.clone(),
-        }
-    }
 }
 
 impl Drop for Connected {
     fn drop(&mut self) {
-        if self.identity.is_some() {
+        if self.card.get().is_some() {
             self.broker.metrics.connections.dec();
+            self.broker.observation.directory.remove(self.id.0);
         }
     }
 }

@@ -16,6 +16,13 @@ pub struct Resource {
     pub vhost: Arc<str>,
 }
 
+impl Resource {
+    pub(super) fn new(kind: &'static str, name: &str, vhost: Arc<str>) -> Self {
+        let name = name.into();
+        Self { kind, name, vhost }
+    }
+}
+
 impl fmt::Display for Resource {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kind, name, vhost } = self;

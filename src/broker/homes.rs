@@ -10,8 +10,10 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::timeout;
 
 use super::mover::Source;
+use super::observation::{Occurrence, TraceEvent, TraceKind};
 use super::{Broker, QueueEntry};
 use crate::log::Log;
+use crate::message::Reason;
 use crate::queue::{Conditions, Dock, Queue, QueueContext, QueueId, QueueState, Setup, Steward};
 
 /// How long a stopping node waits for the last acks to be committed, on queues that it still leads.
@@ -41,6 +43,22 @@ impl Steward for Home {
         let source = self.source.clone();
         self.broker.spawn(|broker| broker.run_mover(source, dock));
     }
+
+    fn note_dropped(&self, reason: Reason, count: u64) {
+        let tracer = &self.broker.observation.tracer;
+        let Source { vhost, name } = &self.source;
+        let vhost = tracer
+            .is_on()
+            .then(|| self.broker.catalog.read().vhost_name(*vhost));
+
+        if let Some(vhost) = vhost.flatten() {
+            let occurrence = Occurrence::in_queue(&vhost, TraceKind::Dropped, name);
+            tracer.record(&occurrence, || TraceEvent {
+                death: Some((reason.name().into(), count)),
+                ..self.broker.trace_event()
+            });
+        }
+    }
 }
 
 impl Homes {
@@ -59,6 +77,11 @@ impl Homes {
 
     pub fn for_each(&self, visit: impl FnMut(&Queue)) {
         self.queues.read().values().for_each(visit);
+    }
+
+    pub fn visit(&self, mut visit: impl FnMut(QueueId, &Queue)) {
+        let queues = self.queues.read();
+        queues.iter().for_each(|(id, queue)| visit(*id, queue));
     }
 
     /// Starts a queue or gives it its new settings, and tells a mirrored one where its replicas are.

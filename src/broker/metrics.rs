@@ -1,6 +1,6 @@
 //! What the broker reports to Prometheus.
 
-use prometheus::{IntCounter, IntGauge, Registry};
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntGauge, Registry, exponential_buckets};
 
 use crate::storage::register;
 
@@ -10,6 +10,10 @@ pub struct Metrics {
     pub refused: IntCounter,
     pub delivered: IntCounter,
     pub redelivered: IntCounter,
+    pub acked: IntCounter,
+    pub confirmed: IntCounter,
+    pub confirm_seconds: Histogram,
+    pub catalog_lag: IntGauge,
     pub connections: IntGauge,
     pub channels: IntGauge,
     pub queues: IntGauge,
@@ -26,8 +30,26 @@ impl Metrics {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
         let counter = |name: &str, help: &str| register(registry, IntCounter::new(name, help));
         let gauge = |name: &str, help: &str| register(registry, IntGauge::new(name, help));
+        let confirm_seconds = HistogramOpts::new(
+            "warren_confirm_seconds",
+            "Time from sending a batch of publishes to a queue until the queue has stored it.",
+        )
+        .buckets(exponential_buckets(0.000_05, 2.0, 18)?);
 
         Ok(Self {
+            confirm_seconds: register(registry, Histogram::with_opts(confirm_seconds))?,
+            confirmed: counter(
+                "warren_messages_confirmed_total",
+                "Publishes that were confirmed to this node's clients.",
+            )?,
+            acked: counter(
+                "warren_messages_acknowledged_total",
+                "Deliveries that this node's clients acknowledged.",
+            )?,
+            catalog_lag: gauge(
+                "warren_catalog_lag_writes",
+                "Changes to the catalog that a peer has and this node lacks.",
+            )?,
             published: counter(
                 "warren_messages_published_total",
                 "Messages that this node's clients published.",

@@ -12,9 +12,11 @@ mod error;
 mod forwarding;
 mod homes;
 mod merge;
+mod messages;
 mod metrics;
 mod mirroring;
 mod mover;
+pub mod observation;
 pub mod operations;
 mod replies;
 mod requests;
@@ -43,15 +45,17 @@ pub use self::error::{Error, Resource};
 use self::forwarding::Forwarding;
 pub use self::forwarding::Mailbox;
 use self::homes::Homes;
+pub use self::messages::Fetched;
 use self::metrics::Metrics;
+use self::observation::Observation;
 use self::operations::Upkeep;
 pub use self::session::{
     Admission, Confirm, Content, Deliveries, DeliveryTag, Event, Reply, Session, Socket,
     Subscription, Verdict,
 };
 pub use self::topology::{BindingEnds, ExchangeDeclaration, QueueDeclaration, Target};
+pub use crate::queue::{Browse, Conditions, ConsumerId, Counts, Glimpse, Inbox, Notice, Standing};
 use crate::queue::{ChannelId, QueueId};
-pub use crate::queue::{Conditions, ConsumerId, Counts, Inbox, Notice};
 use crate::storage::{Budget, Storage};
 
 #[derive(Clone)]
@@ -80,6 +84,7 @@ pub struct Shared {
     /// The node hands its leaderships over, and takes none that another node can.
     is_draining: AtomicBool,
     upkeep: Upkeep,
+    observation: Observation,
     metrics: Metrics,
 }
 
@@ -118,6 +123,7 @@ impl Broker {
 
         self.metrics.nodes.set(members.len() as i64);
         self.metrics.nodes_up.set(up as i64);
+        self.metrics.catalog_lag.set(self.cluster.lag() as i64);
         self.metrics
             .queues
             .set(self.catalog.read().queue_count() as i64);

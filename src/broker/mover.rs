@@ -192,6 +192,9 @@ impl Mover {
             is_rekeyed: route.routing_key.is_some(),
         };
 
+        if !shipment.is_retry {
+            (self.agent.session).trace_death(&item.message, &self.source.name, reason);
+        }
         let letter = DeadLetter::new(&item.message, &obituary);
         let message = Message {
             exchange: route.exchange.as_bytes(),

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use warren_cluster::NodeId;
 
 use super::Broker;
+use super::observation::Question;
 use super::topology::Operation;
 use crate::storage::{decode, encode};
 
@@ -23,6 +24,7 @@ pub enum PeerRequest {
     Drain(bool),
     /// The sender has moved leaders, so the receiver may now have too many.
     Rebalance,
+    Observe(Question),
 }
 
 impl PeerRequest {
@@ -60,6 +62,7 @@ impl Broker {
             Ok(PeerRequest::Standing) => encode(&self.standing()),
             Ok(PeerRequest::Survey) => encode(&self.survey_here().await),
             Ok(PeerRequest::Drain(is_on)) => encode(&self.drain_here(is_on).await),
+            Ok(PeerRequest::Observe(question)) => self.answer(question).await,
             Ok(PeerRequest::Rebalance) => {
                 self.upkeep.ask_for_rebalance();
                 Vec::new()

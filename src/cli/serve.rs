@@ -1,13 +1,15 @@
 //! `warren serve`: runs one node until it is asked to stop.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
 use prometheus::Registry;
 use prometheus::proto::MetricFamily;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing::info;
+use tracing::{info, warn};
 use warren_cluster::Secret;
 use warren_cluster::host::{Host, SkewedClock};
 
@@ -15,8 +17,9 @@ use super::ports::ListenError;
 use super::settings::{Flags, Port, Settings};
 use super::signals::stop_signal;
 use super::{Failure, logging, tls};
+use crate::broker::observation::{Listener, Premises};
 use crate::broker::{self, Broker, StartError};
-use crate::http::{self, Status};
+use crate::http::{self, Definitions, Status};
 use crate::protocol::tls::Tls;
 use crate::protocol::{Entrance, amqp};
 use crate::storage::Limits;
@@ -98,13 +101,26 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
         probe.map_err(ListenError::of(setting, address))?;
     }
 
+    let definitions = settings.definitions_file.as_deref().map(read_definitions);
+    let definitions = definitions.transpose()?;
+
     let progress = Arc::new(Progress::default());
+    let options = http::Options {
+        tls: tls.clone(),
+        are_metrics_public: settings.metrics_public,
+        metrics_queues_max: settings.metrics_queues_max,
+    };
     for port in settings.http_ports() {
         let config = tls
             .as_ref()
             .filter(|_| port.has_tls)
             .map(Tls::lasting_config);
-        let server = http::serve(port.address, config.transpose()?, progress.clone());
+        let server = http::serve(
+            port.address,
+            config.transpose()?,
+            progress.clone(),
+            options.clone(),
+        );
         actix::spawn(server.map_err(ListenError::of(port.setting, port.address))?);
     }
 
@@ -120,6 +136,10 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
 
     let entrance = Entrance::new(&host, settings.max_connections);
     let running = async {
+        broker.cluster().ready().await?;
+        if let Some(definitions) = definitions {
+            import(&broker, definitions).await?;
+        }
         open_ports(&settings, &broker, &entrance, tls.as_ref()).await?;
         let _ = progress.ready.set(());
         std::future::pending().await
@@ -146,14 +166,31 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
     }
 }
 
+fn read_definitions(path: &Path) -> Result<Definitions, Failure> {
+    let explain = |cause: &dyn Display| format!("definitions_file: {}: {cause}", path.display());
+    let bytes = std::fs::read(path).map_err(|error| explain(&error))?;
+    Ok(Definitions::parse(&bytes, None).map_err(|error| explain(&error))?)
+}
+
+/// A file that is bad stops the node. What the cluster can't take just now does not.
+async fn import(broker: &Broker, definitions: Definitions) -> Result<(), Failure> {
+    let plan = definitions.check(broker);
+    let plan = plan.map_err(|error| format!("definitions_file: {error}"))?;
+
+    let report = plan.apply(broker).await;
+    for note in report.skipped.iter().chain(&report.failed) {
+        warn!(entry = ?note.entry, reason = ?note.reason, "a definition was not imported");
+    }
+    info!("the definitions file has been imported");
+    Ok(())
+}
+
 async fn open_ports(
     settings: &Settings,
     broker: &Broker,
     entrance: &Entrance,
     tls: Option<&Tls>,
 ) -> Result<(), Failure> {
-    broker.cluster().ready().await?;
-
     for port in settings.amqp_ports() {
         let broker = broker.clone();
         let config = Arc::new(amqp::Config {
@@ -161,6 +198,9 @@ async fn open_ports(
             busy_poll: settings.busy_poll,
             message_size_max: settings.max_message_size,
             node_name: settings.name.as_str().into(),
+            host: settings.advertise.as_str().into(),
+            port: port.address.port(),
+            has_tls: port.has_tls,
         });
 
         let serve = move |admission| amqp::serve(broker.clone(), config.clone(), admission);
@@ -196,10 +236,31 @@ fn broker_config(settings: &Settings) -> broker::Config {
             founding_entries: Vec::new(),
         },
         zone: settings.zone.clone(),
+        premises: Premises {
+            listeners: settings.listeners().map(describe_listener).collect(),
+            connections_max: settings.max_connections,
+            message_size_max: settings.max_message_size,
+            disk_free_min: settings.disk_free_min,
+        },
         consumer_timeout: settings.consumer_timeout,
         memory_watermark: settings.memory_watermark,
         default_user: settings.default_user.clone(),
         default_password: settings.default_password.expose().into(),
+    }
+}
+
+fn describe_listener((setting, address): (&str, SocketAddr)) -> Listener {
+    let protocol = match setting {
+        "amqp_tls_port" => "amqp/ssl",
+        "http_tls_port" => "https",
+        "cluster_port" => "clustering",
+        other => other.trim_end_matches("_port"),
+    };
+
+    Listener {
+        protocol: protocol.into(),
+        address,
+        has_tls: setting.ends_with("_tls_port"),
     }
 }
 

@@ -25,7 +25,6 @@ struct Shared<D: 'static> {
     address: Addr<ExchangeActor<D>>,
     table: ArcSwap<RoutingTable<D>>,
     version: AtomicU64,
-    published: AtomicU64,
 }
 
 impl<D: Clone + Send + Sync + 'static> Exchange<D> {
@@ -37,7 +36,6 @@ impl<D: Clone + Send + Sync + 'static> Exchange<D> {
             address: Addr::new(sender),
             table: ArcSwap::from_pointee(RoutingTable::new(kind)),
             version: AtomicU64::new(0),
-            published: AtomicU64::new(0),
         });
 
         let actor = ExchangeActor(Arc::downgrade(&shared));
@@ -77,15 +75,6 @@ impl<D: Clone + Send + Sync + 'static> Exchange<D> {
 
     pub fn kind(&self) -> ExchangeKind {
         self.0.kind
-    }
-
-    pub fn count_published(&self, messages: u64) {
-        self.0.published.fetch_add(messages, Ordering::Relaxed);
-    }
-
-    /// How many messages have been published to this exchange on this node.
-    pub fn published(&self) -> u64 {
-        self.0.published.load(Ordering::Relaxed)
     }
 }
 

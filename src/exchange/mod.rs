@@ -35,7 +35,7 @@ pub enum ExchangeKind {
 }
 
 impl ExchangeKind {
-    const ALL: [Self; 5] = [
+    pub const ALL: [Self; 5] = [
         Self::Direct,
         Self::Fanout,
         Self::Topic,

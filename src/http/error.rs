@@ -5,9 +5,9 @@ use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
 use serde_json::{Value, json};
 
-use crate::broker::LoginError;
 use crate::broker::administration::AdministrationError;
 use crate::broker::operations::OperationError;
+use crate::broker::{Error, LoginError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -24,8 +24,24 @@ pub enum ApiError {
     #[error("vhost_not_found")]
     NoVhost,
     /// With its reason, which RabbitMQ sometimes gives as a list.
-    #[error("{0}")]
+    #[error("{}", .0.as_str().map_or_else(|| .0.to_string(), Into::into))]
     BadRequest(Value),
+    #[error("a page of another site may not use this API")]
+    CrossSite,
+    #[error("the body may have {} MiB at most", .0 >> 20)]
+    TooLarge(usize),
+    #[error("Invalid pagination parameters: page number {0}, page size {1}")]
+    BadPage(usize, usize),
+    #[error("Page out of range, page: {0} page size: {1}, len: {2}")]
+    PageOutOfRange(usize, usize, usize),
+    #[error("no confirm came in time, perhaps because of an alarm; the message may yet be stored")]
+    Unconfirmed,
+    #[error("too many traces are running; one ends 10 s after it was last asked for")]
+    TooManyTraces,
+    #[error("the request has failed; see the node's log")]
+    Failed,
+    #[error(transparent)]
+    Broker(Error),
     #[error("{}", AdministrationError::NotReady)]
     NotReady,
     #[error("this path does not take this method")]
@@ -41,6 +57,16 @@ impl ApiError {
         Self::BadRequest(reason.into())
     }
 
+    /// RabbitMQ publishes and gets through a channel, and calls most of its errors bad requests.
+    pub fn of_channel(error: Error) -> Self {
+        match Self::from(error) {
+            refusal if refusal.kind().0 == StatusCode::UNAUTHORIZED => {
+                Self::bad(refusal.to_string())
+            }
+            other => other,
+        }
+    }
+
     fn kind(&self) -> (StatusCode, &'static str) {
         match self {
             Self::Recovering => (StatusCode::SERVICE_UNAVAILABLE, "recovering"),
@@ -48,6 +74,14 @@ impl ApiError {
             Self::Forbidden(_) => (StatusCode::UNAUTHORIZED, "not_authorised"),
             Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found"),
             Self::BadRequest(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::CrossSite => (StatusCode::FORBIDDEN, "cross_site"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::BadPage(..) => (StatusCode::BAD_REQUEST, "invalid_pagination_parameters"),
+            Self::PageOutOfRange(..) => (StatusCode::BAD_REQUEST, "page_out_of_range"),
+            Self::Unconfirmed => (StatusCode::SERVICE_UNAVAILABLE, "unconfirmed"),
+            Self::TooManyTraces => (StatusCode::TOO_MANY_REQUESTS, "too_many_traces"),
+            Self::Failed => (StatusCode::INTERNAL_SERVER_ERROR, "failed"),
+            Self::Broker(error) => kind_of(error),
             Self::NotReady => (StatusCode::SERVICE_UNAVAILABLE, "not_ready"),
             Self::NoVhost | Self::Operation(OperationError::NoSuchNode(_)) => {
                 (StatusCode::NOT_FOUND, "not_found")
@@ -64,6 +98,32 @@ impl ApiError {
                 (StatusCode::INTERNAL_SERVER_ERROR, "not_stored")
             }
             Self::Operation(_) => (StatusCode::CONFLICT, "refused"),
+        }
+    }
+}
+
+fn kind_of(error: &Error) -> (StatusCode, &'static str) {
+    match error {
+        Error::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+        Error::VhostRefused { .. }
+        | Error::AccessRefused { .. }
+        | Error::TopicRefused { .. }
+        | Error::ReservedName { .. }
+        | Error::DefaultExchange
+        | Error::SystemExchange(_) => (StatusCode::UNAUTHORIZED, "not_authorised"),
+        Error::HomeDown { .. } | Error::NoLeader(_) | Error::NoMajorityToCreate(_) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+        }
+        Error::NotStored(_) => (StatusCode::INTERNAL_SERVER_ERROR, "not_stored"),
+        _ => (StatusCode::BAD_REQUEST, "bad_request"),
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NoVhost(_) => Self::NoVhost,
+            other => Self::Broker(other),
         }
     }
 }

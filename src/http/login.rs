@@ -1,5 +1,7 @@
-//! HTTP Basic authentication against the catalog's users, and what their tags allow. A handler
-//! gets at the broker no other way.
+//! Who calls, by password or by token, and what the user's tags allow. A handler gets at the broker
+//! no other way, so this is also where requests from other sites' pages are turned away.
+
+use std::sync::Arc;
 
 use actix_web::dev::Payload;
 use actix_web::http::header;
@@ -12,7 +14,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use super::Status;
 use super::error::ApiError;
 use crate::broker::administration::VhostRecord;
-use crate::broker::{Broker, Login, LoginError};
+use crate::broker::{Broker, Client, Login, LoginError};
 
 /// Keeps a script that retries at once from filling the log.
 const THROTTLED_DELAY: std::time::Duration = std::time::Duration::from_secs(1);
@@ -26,6 +28,7 @@ const MANAGEMENT: &str = "management";
 pub struct LoggedIn {
     pub broker: Broker,
     pub login: Login,
+    pub has_token: bool,
 }
 
 pub struct Administrator(pub LoggedIn);
@@ -83,9 +86,30 @@ impl LoggedIn {
         )
     }
 
-    pub fn require_policymaker(&self, vhost: &str) -> Result<(), ApiError> {
-        let is_allowed = self.has_any_tag(&[ADMINISTRATOR, POLICYMAKER]) && self.may_enter(vhost);
+    pub fn require_policymaker(&self, vhost: Option<&str>) -> Result<(), ApiError> {
+        let is_allowed = self.has_any_tag(&[ADMINISTRATOR, POLICYMAKER])
+            && vhost.is_none_or(|vhost| self.may_enter(vhost));
         require(is_allowed, "User not authorised to access object")
+    }
+
+    /// The one that is asked for, or all whose queues and exchanges the caller may see.
+    pub fn vhosts_to_list(&self, asked: Option<&str>) -> Result<Vec<Arc<str>>, ApiError> {
+        let Some(name) = asked else {
+            let names = self.broker.vhosts().into_iter().map(|vhost| vhost.name);
+            return Ok(names.filter(|name| self.may_enter(name)).collect());
+        };
+
+        let vhost = self.broker.vhost(name)?;
+        self.require_vhost(name).map(|()| vec![vhost.name])
+    }
+
+    /// Acts in a vhost with the user's permissions there, whatever its tags.
+    pub fn client(&self, vhost: &str) -> Result<Client, ApiError> {
+        let client = self.broker.act_as(&self.login, vhost)?;
+        match self.broker.cluster().awaited() {
+            Some(_) => Err(ApiError::NotReady),
+            None => Ok(client),
+        }
     }
 
     fn may_enter(&self, vhost: &str) -> bool {
@@ -109,28 +133,51 @@ fn log_in(request: &HttpRequest) -> Result<LoggedIn, ApiError> {
     let broker = status.and_then(|status| status.broker());
     let broker = broker.ok_or(ApiError::Recovering)?;
 
+    if is_from_another_site(request) {
+        return Err(ApiError::CrossSite);
+    }
+
     // The socket's own address: a header that names another could be forged.
-    let login = credentials(request).zip(request.peer_addr());
-    let ((user, password), peer) = login.ok_or(ApiError::NoLogin)?;
+    let peer = request.peer_addr().ok_or(ApiError::NoLogin)?;
+    let token = authorization(request, "bearer");
+    let login = match (token, credentials(request)) {
+        (Some(token), _) => broker.log_in_by_token(token, peer.ip())?,
+        (None, None) => return Err(ApiError::NoLogin),
+        (None, Some((user, password))) => (broker.log_in(&user, &password, peer.ip()))
+            .inspect_err(|error| tracing::warn!(%peer, ?user, %error, "HTTP login refused"))?,
+    };
 
-    let login = broker.log_in(&user, &password, peer.ip());
-    let login =
-        login.inspect_err(|error| tracing::warn!(%peer, ?user, %error, "HTTP login refused"))?;
-
-    let caller = LoggedIn { broker, login };
+    let caller = LoggedIn {
+        broker,
+        login,
+        has_token: token.is_some(),
+    };
     let tags = [ADMINISTRATOR, MONITORING, POLICYMAKER, MANAGEMENT];
     require(caller.has_any_tag(&tags), "Not management user")?;
     Ok(caller)
 }
 
-fn credentials(request: &HttpRequest) -> Option<(String, Vec<u8>)> {
-    let value = request.headers().get(header::AUTHORIZATION)?;
-    let (scheme, encoded) = value.to_str().ok()?.split_once(' ')?;
-    if !scheme.eq_ignore_ascii_case("basic") {
-        return None;
-    }
+/// A browser adds a password that it remembers to any page's request. It says whose page that is,
+/// and a page can't change what it says. Other programs send neither header.
+fn is_from_another_site(request: &HttpRequest) -> bool {
+    let text = |name| Some(request.headers().get(name)?.to_str().unwrap_or_default());
+    let origin_host = text("origin").map(|origin| origin.split_once("://").map(|it| it.1));
 
-    let decoded = STANDARD.decode(encoded.trim()).ok()?;
+    match (text("sec-fetch-site"), origin_host) {
+        (Some(site), _) => site != "same-origin" && site != "none",
+        (None, Some(host)) => host.is_none() || host != text("host"),
+        (None, None) => false,
+    }
+}
+
+fn authorization<'a>(request: &'a HttpRequest, wanted: &str) -> Option<&'a str> {
+    let value = request.headers().get(header::AUTHORIZATION)?;
+    let (scheme, rest) = value.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case(wanted).then(|| rest.trim())
+}
+
+fn credentials(request: &HttpRequest) -> Option<(String, Vec<u8>)> {
+    let decoded = STANDARD.decode(authorization(request, "basic")?).ok()?;
     let mut parts = decoded.splitn(2, |byte| *byte == b':');
     let user = str::from_utf8(parts.next()?).ok()?;
     Some((user.into(), parts.next()?.into()))

@@ -1,11 +1,11 @@
 //! The HTTP port. It has a thread of its own, so it answers while the node recovers or is busy.
 
 mod api;
-mod cluster;
 mod error;
 mod health;
 mod login;
 mod metrics;
+mod ui;
 
 use std::io;
 use std::net::SocketAddr;
@@ -13,14 +13,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::dev::Server;
+use actix_web::middleware::DefaultHeaders;
 use actix_web::{App, HttpServer, web};
 use prometheus::proto::MetricFamily;
 use rustls::ServerConfig;
 
+pub use self::api::Definitions;
 use crate::broker::Broker;
+use crate::protocol::tls::Tls;
 
-/// Plenty for probes and scrapers, and within the descriptors that messaging clients can't take.
-const CONNECTIONS_MAX: usize = 128;
+/// Plenty for probes, scrapers and operators, and within the descriptors that messaging clients can't take.
+const CONNECTIONS_MAX: usize = 256;
 
 /// A client that takes longer over its TLS handshake, or its request's head, is holding a
 /// connection for nothing.
@@ -44,14 +47,31 @@ pub trait Status: Send + Sync {
     fn broker(&self) -> Option<Broker>;
 }
 
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The node's certificate, whichever port is asked.
+    pub tls: Option<Tls>,
+    pub are_metrics_public: bool,
+    pub metrics_queues_max: usize,
+}
+
 /// Binds the port at once. Requests are answered while the returned server is awaited or spawned.
 pub fn serve(
     address: SocketAddr,
     tls: Option<ServerConfig>,
     status: Arc<dyn Status>,
+    options: Options,
 ) -> io::Result<Server> {
-    let status = web::Data::from(status);
-    let server = HttpServer::new(move || App::new().app_data(status.clone()).configure(routes))
+    let (status, options) = (web::Data::from(status), web::Data::new(options));
+    let app = move || {
+        let headers = DefaultHeaders::new()
+            .add(("x-content-type-options", "nosniff"))
+            .add(("cache-control", "no-store"));
+        let app = App::new().wrap(headers).app_data(status.clone());
+        app.app_data(options.clone()).configure(routes)
+    };
+
+    let server = HttpServer::new(app)
         .workers(1)
         .worker_max_blocking_threads(1)
         .disable_signals()
@@ -75,12 +95,9 @@ fn routes(routes: &mut web::ServiceConfig) {
 
     routes
         .service(ready)
-        .service(
-            web::scope("/api")
-                .configure(cluster::routes)
-                .configure(api::routes),
-        )
-        .service(web::resource("/metrics").get(metrics::scrape));
+        .service(web::scope("/api").configure(api::routes))
+        .service(web::resource("/metrics").get(metrics::scrape))
+        .configure(ui::routes);
 }
 
 #[cfg(test)]
@@ -114,7 +131,9 @@ mod tests {
     fn get(path: &str, awaited: Option<Vec<String>>) -> (u16, String) {
         actix_rt::System::new().block_on(async {
             let status: Arc<dyn Status> = Arc::new(Fixed(awaited));
-            let app = App::new().app_data(web::Data::from(status));
+            let app = App::new()
+                .app_data(web::Data::from(status))
+                .app_data(web::Data::new(Options::default()));
             let service = init_service(app.configure(routes)).await;
 
             let response = call_service(&service, TestRequest::with_uri(path).to_request()).await;

@@ -2,6 +2,7 @@
 
 mod batch;
 mod death;
+mod excerpt;
 mod headers;
 mod properties;
 mod value;
@@ -9,6 +10,7 @@ pub(crate) mod wire;
 
 pub use batch::{Batch, BatchBuilder, Format, MalformedBatch, Message, PartialMessage};
 pub use death::{DeadLetter, Obituary, Reason};
+pub use excerpt::Excerpt;
 pub use headers::{BLIND_COPIES, COPIES};
 pub use properties::{InvalidExpiration, Properties};
 pub use value::{Table, Value};

@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use warren_cluster::Lane;
 
 use super::QueueContext;
+use super::board::Board;
 use super::handle::{Mail, Profile, Setup};
 use super::request::{ChannelId, Counts, News};
 use super::running::Running;
@@ -34,6 +35,7 @@ pub struct QueueActor {
     /// A mirrored queue that a channel has deleted. Its replica stays until the catalog agrees.
     is_condemned: bool,
     reported: Counts,
+    board: Arc<Board>,
 }
 
 type Deletion = (Conditions, oneshot::Sender<Result<u64, Refusal>>);
@@ -93,7 +95,7 @@ impl ActorFuture<QueueActor> for Pump {
 }
 
 impl QueueActor {
-    pub fn new(context: Arc<QueueContext>, setup: Setup) -> Self {
+    pub fn new(context: Arc<QueueContext>, setup: Setup, board: Arc<Board>) -> Self {
         let profile = Profile {
             id: setup.id,
             context,
@@ -111,6 +113,7 @@ impl QueueActor {
             sealed_for: None,
             is_condemned: false,
             reported: Counts::default(),
+            board,
         }
     }
 
@@ -125,7 +128,9 @@ impl QueueActor {
             }
         }
 
+        let mut has_had_mail = false;
         while let Some(mail) = self.mail.pop_front() {
+            has_had_mail |= !matches!(mail, Mail::Inspect(_));
             self.take(mail, task)?;
             self.delete_if_due();
         }
@@ -140,11 +145,13 @@ impl QueueActor {
             task.waker().wake_by_ref();
         }
 
-        let counts = self.server().map(Server::counts).unwrap_or_default();
-        self.profile
-            .context
-            .metrics
-            .report(&mut self.reported, counts);
+        let counts = self.server().map(Server::counts);
+        let metrics = &self.profile.context.metrics;
+        metrics.report(&mut self.reported, counts.unwrap_or_default());
+        self.board.post_counts(counts, has_had_mail);
+        if let Phase::Running(running) = &mut self.phase {
+            running.answer_inspections(&self.board);
+        }
         Ok(())
     }
 
@@ -188,6 +195,7 @@ impl QueueActor {
                 running.place(mirroring, task)?;
             }
             (Mail::HandOver(to, answer), ..) => drop(answer.send(running.hand_over(to, task)?)),
+            (Mail::Inspect(done), ..) => running.inspect(done),
             (Mail::Flush(done), ..) => running.flush(done),
             (Mail::Report(answer), ..) => drop(answer.send(running.report())),
             (Mail::Delete(conditions, done), ..) => self.deletions.push((conditions, done)),

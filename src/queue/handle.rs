@@ -12,6 +12,7 @@ use warren_cluster::host::Host;
 use warren_cluster::{Link, NodeId};
 
 use super::actor::QueueActor;
+use super::board::Board;
 use super::moving::Dock;
 use super::request::{ChannelId, Inbox, Request};
 use super::running::Report;
@@ -19,6 +20,7 @@ use super::server::{Conditions, Refusal};
 use super::state::QueueState;
 use super::{Metrics, QueueId, Settings};
 use crate::log::{Log, Mirroring};
+use crate::message::Reason;
 use crate::storage::Storage;
 
 /// What all the queues on a node share.
@@ -38,6 +40,9 @@ pub trait Steward: Send + Sync {
     fn note_deletion(&self);
 
     fn start_mover(&self, dock: Dock);
+
+    /// Messages have died that had no dead-letter exchange.
+    fn note_dropped(&self, _reason: Reason, _count: u64) {}
 }
 
 /// Which queue it is, how it behaves and what it can call on.
@@ -59,7 +64,7 @@ pub struct Setup {
 
 /// The actor ends once it is deleted and no handle is left.
 #[derive(Clone)]
-pub struct Queue(Addr<QueueActor>);
+pub struct Queue(Addr<QueueActor>, Arc<Board>);
 
 pub enum Mail {
     Request(Request, Arc<dyn Inbox>),
@@ -71,6 +76,8 @@ pub enum Mail {
     Mirror(Mirroring),
     HandOver(Option<NodeId>, oneshot::Sender<bool>),
     Report(oneshot::Sender<Option<Report>>),
+    /// Dropped once the details on the board are fresh.
+    Inspect(oneshot::Sender<()>),
     /// Answers with the number of ready messages.
     Delete(Conditions, oneshot::Sender<Result<u64, Refusal>>),
     Seal(Option<ChannelId>),
@@ -88,12 +95,22 @@ impl actix::Message for Mail {
 impl Queue {
     pub fn start(context: &Arc<QueueContext>, arbiter: usize, setup: Setup) -> Self {
         let (sender, receiver) = channel::channel(0);
-        let shared = context.clone();
+        let board = Arc::<Board>::default();
+        let (shared, own) = (context.clone(), board.clone());
 
         context.host.spawn_on(arbiter, move || {
-            Context::with_receiver(receiver).into_future(QueueActor::new(shared, setup))
+            Context::with_receiver(receiver).into_future(QueueActor::new(shared, setup, own))
         });
-        Self(Addr::new(sender))
+        Self(Addr::new(sender), board)
+    }
+
+    pub fn board(&self) -> &Board {
+        &self.1
+    }
+
+    /// Has the details on its board renewed, unless they are fresh.
+    pub fn inspect(&self) -> Option<impl Future<Output = ()> + use<>> {
+        self.1.is_stale().then(|| self.ask(Mail::Inspect).map(drop))
     }
 
     pub fn send(&self, request: Request, inbox: &Arc<dyn Inbox>) {

@@ -11,6 +11,7 @@ pub struct Metrics {
     pub(super) elections: IntCounter,
     /// By reason.
     pub(super) dead: [IntCounter; Reason::ALL.len()],
+    pub(super) dropped: IntCounter,
     dead_waiting: IntGauge,
     ready: IntGauge,
     unsettled: IntGauge,
@@ -29,6 +30,13 @@ impl Metrics {
 
         Ok(Self {
             dead: Reason::ALL.map(|reason| dead.with_label_values(&[reason.name()])),
+            dropped: register(
+                registry,
+                IntCounter::new(
+                    "warren_messages_dropped_total",
+                    "Dead messages that were dropped, since their queue has no dead-letter exchange.",
+                ),
+            )?,
             dead_waiting: gauge(
                 "warren_dead_letters_waiting",
                 "Dead letters that this node's queues keep until their destinations take them.",

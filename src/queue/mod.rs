@@ -2,6 +2,7 @@
 
 mod actor;
 mod arrivals;
+mod board;
 mod deadlines;
 mod dispatch;
 mod expiry;
@@ -21,12 +22,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::board::Details;
 pub use self::handle::{Queue, QueueContext, Setup, Steward};
 pub use self::metrics::Metrics;
 pub use self::moving::{Dock, Receipt, Shipment};
 pub use self::request::{
-    Action, Answer, Call, ChannelId, ConsumerId, Counts, Credit, Delivery, Epoch, Grant, GrantKind,
-    Inbox, Incarnation, MoveId, News, Notice, Request, Sequence, Settlement, Traits,
+    Action, Answer, Browse, Call, ChannelId, ConsumerId, Counts, Credit, Delivery, Epoch, Glimpse,
+    Grant, GrantKind, Inbox, Incarnation, MoveId, News, Notice, Request, Sequence, Settlement,
+    Standing, Traits,
 };
 pub use self::running::Report;
 pub use self::server::{Conditions, PUBLISHER_MEMORY, REATTACH_TIME, Refusal};

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use warren_cluster::{Boot, NodeId};
 
 use super::{Conditions, QueueId, Refusal};
-use crate::message::{Batch, Properties};
+use crate::message::{Batch, Excerpt, Properties};
 use crate::storage::Position;
 
 /// A client's channel, named so that no other in the cluster ever has the same name.
@@ -128,6 +128,29 @@ pub enum Call {
     Evacuate,
     /// For a mirrored queue, whose leader alone can check the conditions.
     Delete(Conditions),
+    Browse(Browse),
+}
+
+/// Which messages to look at, in the order of their priorities and arrival.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Browse {
+    pub skip: u64,
+    pub count: u64,
+    pub body_size_max: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Glimpse {
+    pub standing: Standing,
+    pub was_delivered: bool,
+    pub excerpt: Excerpt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    Ready,
+    Held,
+    Dead,
 }
 
 /// How much more a consumer may be sent. Only a small message may overdraw the bytes.
@@ -224,6 +247,7 @@ pub enum Answer {
     Purged(u64),
     Counts(Counts),
     Refused(Refusal),
+    Browsed(Vec<Glimpse>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -233,6 +257,15 @@ pub struct Counts {
     pub consumers: u64,
     /// Messages that wait to be moved to another queue.
     pub dead: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.ready += other.ready;
+        self.unsettled += other.unsettled;
+        self.consumers += other.consumers;
+        self.dead += other.dead;
+    }
 }
 
 /// Where a channel's notices go: its connection, or the link that leads to it.

@@ -15,6 +15,7 @@ use warren_cluster::group::{Kept, Status};
 use warren_cluster::host::Timer;
 
 use super::Settings;
+use super::board::Board;
 use super::handle::Profile;
 use super::request::{Action, ChannelId, Counts, Inbox, Incarnation, News, Request};
 use super::server::Server;
@@ -53,6 +54,7 @@ pub struct Running {
     gives_way_at: Option<Instant>,
     /// Who waits for the commit of which proposals.
     flushes: Vec<(Ticket, oneshot::Sender<()>)>,
+    inspections: Vec<oneshot::Sender<()>>,
     timer: Timer,
 }
 
@@ -78,6 +80,7 @@ impl Running {
             unreadable: Ranges::default(),
             gives_way_at: None,
             flushes: Vec::new(),
+            inspections: Vec::new(),
             timer: Timer::default(),
         }
     }
@@ -91,6 +94,27 @@ impl Running {
             messages: self.log.machine().messages().live_count(),
             status: group.status(),
         })
+    }
+
+    pub fn inspect(&mut self, done: oneshot::Sender<()>) {
+        self.inspections.retain(|earlier| !earlier.is_closed());
+        self.inspections.push(done);
+    }
+
+    #[inline]
+    pub fn answer_inspections(&mut self, board: &Board) {
+        if self.inspections.is_empty() {
+            return;
+        }
+
+        if let Some(server) = &mut self.server {
+            let Some(mut details) = server.details(&mut self.log) else {
+                return;
+            };
+            details.group = self.mirror.as_ref().map(|mirror| mirror.group.status());
+            board.post_details(details);
+        }
+        self.inspections.clear();
     }
 
     pub fn configure(&mut self, settings: Arc<Settings>) {
@@ -180,6 +204,15 @@ impl Running {
                 .is_some_and(|server| server.poll(&mut self.log, task));
             has_more |= self.poll_mirror(task)?;
             self.log.poll_checkpoint(self.mirror.as_ref(), task);
+
+            // Here, so that what it lacks is fetched, and what has come is seen before it is evicted.
+            if let Some(server) = self
+                .server
+                .as_mut()
+                .filter(|_| !self.inspections.is_empty())
+            {
+                server.details(&mut self.log);
+            }
 
             let was_behind = self.log.store().is_behind();
             let has_readers =

@@ -302,6 +302,10 @@ impl Storage {
         &self.budget
     }
 
+    pub fn disk_free(&self) -> i64 {
+        self.metrics.disk_free_bytes.get()
+    }
+
     /// True while the disk is nearly full.
     pub fn disk_alarm(&self) -> watch::Receiver<bool> {
         self.disk_alarm.subscribe()

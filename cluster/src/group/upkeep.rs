@@ -40,6 +40,14 @@ pub struct ReplicaStatus {
     pub lag: Option<u64>,
 }
 
+impl Status {
+    /// While a node's replica is rebuilt, the group also lists the one that it has lost.
+    pub fn replica_on(&self, node: crate::NodeId) -> Option<&ReplicaStatus> {
+        let on_node = self.replicas.iter().filter(|it| it.id.node == node);
+        on_node.max_by_key(|replica| replica.is_reachable)
+    }
+}
+
 impl Group {
     /// The latest in the log, committed or not.
     pub(super) fn membership(&self) -> Arc<Membership> {

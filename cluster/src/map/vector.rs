@@ -72,6 +72,11 @@ impl Digest {
         self != other && self.writes <= other.writes
     }
 
+    /// At least so many of `other`'s writes are missing here.
+    pub fn shortfall(self, other: Digest) -> u64 {
+        other.writes.saturating_sub(self.writes)
+    }
+
     pub fn to_fact(self) -> String {
         format!("{} {}", self.writes, self.hash)
     }

@@ -11,6 +11,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::Node;
 use super::message::Message;
 use crate::facts::{FACT_SIZE_MAX, Facts, Gossip};
+use crate::map::Digest;
 use crate::{Event, Link, NodeId};
 
 /// Rounds only relay facts round a broken link and reveal gaps in the map, so they can be slow.
@@ -33,6 +34,15 @@ impl Node {
         } else if self.put_fact(key, value) {
             self.gossip(Input::Changed);
         }
+    }
+
+    pub fn lag(&self) -> u64 {
+        let view = self.view.read();
+        let digest = |node| Digest::from_fact(view.fact(node, DIGEST_KEY)?);
+
+        let peers = view.up.iter().filter_map(|node| digest(*node));
+        let lags = peers.filter_map(|other| Some(digest(self.id)?.shortfall(other)));
+        lags.max().unwrap_or(0)
     }
 
     /// Sets a fact for the next round to spread, and returns whether it has changed.

@@ -39,8 +39,8 @@ struct Tenancy {
 pub struct Identity {
     pub(super) name: Arc<str>,
     pub(super) id: UserId,
-    revocation: watch::Receiver<Option<String>>,
-    _connection: [Usage; 2],
+    /// `None` if it is no connection.
+    admission: Option<(watch::Receiver<Option<String>>, [Usage; 2])>,
 }
 
 /// One of what a limit counts, until it is dropped.
@@ -68,13 +68,8 @@ impl Broker {
     pub fn connect(&self, login: &Login, vhost: &str) -> Result<Client, Error> {
         // Held to the end, so that no revocation falls between the check and the tenancy.
         let catalog = self.catalog.read();
-        let (id, vhost) = catalog
-            .vhost(vhost)
-            .ok_or_else(|| Error::NoVhost(vhost.into()))?;
+        let (id, vhost) = find_permitted(&catalog, login, vhost)?;
         let (user, user_id) = (login.user.clone(), login.id());
-        if revocation(&catalog, (user_id, id), &user, &vhost).is_some() {
-            return Err(Error::VhostRefused { vhost, user });
-        }
 
         let of_vhost = self.take(&catalog, (Holder::Vhost(id), Limit::Connections));
         let of_vhost = of_vhost.map_err(|limit| Error::VhostConnectionLimit {
@@ -95,11 +90,21 @@ impl Broker {
         let identity = Identity {
             name: user,
             id: user_id,
-            revocation: tenancy.revocation.subscribe(),
-            _connection: [of_vhost, of_user],
+            admission: Some((tenancy.revocation.subscribe(), [of_vhost, of_user])),
         };
         drop(admissions);
 
+        Ok(Client::new(self, id, vhost, Some(identity)))
+    }
+
+    /// A client with a user's rights, for the time of one request. It counts against no limit.
+    pub fn act_as(&self, login: &Login, vhost: &str) -> Result<Client, Error> {
+        let (id, vhost) = find_permitted(&self.catalog.read(), login, vhost)?;
+        let identity = Identity {
+            name: login.user.clone(),
+            id: login.id(),
+            admission: None,
+        };
         Ok(Client::new(self, id, vhost, Some(identity)))
     }
 
@@ -175,19 +180,45 @@ impl Client {
         usage.transpose()
     }
 
-    /// Resolves, with the reason, once the connection must close: its user or vhost is gone, or
-    /// the user has lost the vhost.
+    pub fn user(&self) -> Option<Arc<str>> {
+        Some(self.identity.as_ref()?.name.clone())
+    }
+
+    /// Resolves, with the reason, once the connection must close: its user or vhost is gone, the
+    /// user has lost the vhost, or an operator says so.
     pub fn revoked(&self) -> impl Future<Output = String> + Send + use<> {
-        let revocation = self.identity.as_ref().map(|it| it.revocation.clone());
+        let admission = self.identity.as_ref().and_then(|it| it.admission.as_ref());
+        let watched = admission
+            .map(|it| it.0.clone())
+            .zip(self.card.get().cloned());
 
         async move {
-            if let Some(mut revocation) = revocation
-                && let Ok(reason) = revocation.wait_for(Option::is_some).await
-            {
-                return reason.clone().unwrap_or_default();
+            let Some((mut revocation, card)) = watched else {
+                return std::future::pending().await;
+            };
+            let revoked = async { revocation.wait_for(Option::is_some).await.ok()?.clone() };
+
+            tokio::select! {
+                biased;
+                Some(reason) = revoked => reason,
+                reason = card.dismissal() => reason,
             }
-            std::future::pending().await
         }
+    }
+}
+
+fn find_permitted(
+    catalog: &Catalog,
+    login: &Login,
+    vhost: &str,
+) -> Result<(VhostId, Arc<str>), Error> {
+    let found = catalog.vhost(vhost);
+    let (id, vhost) = found.ok_or_else(|| Error::NoVhost(vhost.into()))?;
+    let user = login.user.clone();
+
+    match revocation(catalog, (login.id(), id), &user, &vhost) {
+        Some(_) => Err(Error::VhostRefused { vhost, user }),
+        None => Ok((id, vhost)),
     }
 }
 

@@ -3,9 +3,10 @@
 mod admission;
 mod rights;
 mod throttle;
+mod token;
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -17,7 +18,7 @@ pub use self::admission::{Identity, Usage};
 pub use self::rights::Right;
 use self::throttle::{Origin, Throttle};
 use super::catalog::{
-    DEFAULT_VHOST, FOUNDER, Hashing, Key, ScramVerifiers, User, UserId, VhostRecord,
+    DEFAULT_VHOST, FOUNDER, Hashing, Key, ScramVerifiers, Secret, User, UserId, VhostRecord,
 };
 use super::{Broker, Config};
 use crate::storage;
@@ -36,6 +37,8 @@ pub enum LoginError {
     GuestFromElsewhere,
     #[error("too many wrong passwords have come from this address")]
     Throttled,
+    #[error("the token has expired or is not valid; log in again")]
+    BadToken,
 }
 
 /// A user who has proved who it is.
@@ -61,6 +64,7 @@ impl Login {
 pub struct Access {
     throttle: Mutex<Throttle>,
     admissions: Mutex<Admissions>,
+    token_key: OnceLock<Secret>,
 }
 
 impl Broker {

@@ -96,17 +96,9 @@ pub fn check_definition(kind: PolicyKind, definition: &Definition) -> Result<(),
         return Err("no policy provided".into());
     }
 
-    let own = match kind {
-        PolicyKind::Regular => KEYS_OF_REGULAR_POLICIES,
-        PolicyKind::Operator => &[],
-    };
     let mut unknown = Vec::new();
     for (key, value) in definition {
-        match KEYS_OF_ANY_POLICY
-            .iter()
-            .chain(own)
-            .find(|(name, ..)| name == key)
-        {
+        match find_key(kind, key) {
             None => unknown.push(format!("{{<<{key:?}>>,{}}}", erlang_term(value))),
             Some((_, rule, _)) if allows(*rule, value) => {}
             Some((.., what)) => {
@@ -122,6 +114,21 @@ pub fn check_definition(kind: PolicyKind, definition: &Definition) -> Result<(),
             unknown.join(",")
         )),
     }
+}
+
+pub fn is_policy_key(kind: PolicyKind, key: &str) -> bool {
+    find_key(kind, key).is_some()
+}
+
+fn find_key(kind: PolicyKind, key: &str) -> Option<&'static Known> {
+    let own = match kind {
+        PolicyKind::Regular => KEYS_OF_REGULAR_POLICIES,
+        PolicyKind::Operator => &[],
+    };
+    KEYS_OF_ANY_POLICY
+        .iter()
+        .chain(own)
+        .find(|(name, ..)| *name == key)
 }
 
 fn allows(rule: Rule, value: &Value) -> bool {

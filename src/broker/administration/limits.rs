@@ -32,6 +32,28 @@ impl Limited<'_> {
             .find(|limit| limit.name() == name)
     }
 
+    pub fn check(self, name: &str, value: &Value) -> Outcome {
+        self.parse(name, value).map(drop)
+    }
+
+    fn parse(self, name: &str, value: &Value) -> Outcome<(Limit, i64)> {
+        let shown = erlang_term(value);
+        let list = match self {
+            Self::Vhost(_) => "limits",
+            Self::User(_) => "user-limits",
+        };
+
+        let limit = self.limit(name).ok_or_else(|| {
+            self.invalid(format!(
+                "Unrecognised terms [{{<<{name:?}>>,{shown}}}] in {list}"
+            ))
+        })?;
+        let number = value.as_i64().ok_or_else(|| {
+            self.invalid(format!("{name} should be a number, actually was {shown}"))
+        })?;
+        Ok((limit, number))
+    }
+
     fn invalid(self, reason: String) -> AdministrationError {
         AdministrationError::Invalid(match self {
             Self::Vhost(_) => format!("Validation failed\n\n{reason}\n"),
@@ -49,21 +71,7 @@ impl Broker {
     /// A negative value is no limit. Whatever is already over a new limit stays.
     pub async fn put_limit(&self, of: Limited<'_>, name: &str, value: &Value) -> Outcome {
         let holder = of.holder(&self.catalog.read())?;
-        let shown = erlang_term(value);
-
-        let limit = of.limit(name).ok_or_else(|| {
-            let list = if matches!(of, Limited::User(_)) {
-                "user-limits"
-            } else {
-                "limits"
-            };
-            of.invalid(format!(
-                "Unrecognised terms [{{<<{name:?}>>,{shown}}}] in {list}"
-            ))
-        })?;
-        let number = value.as_i64().ok_or_else(|| {
-            of.invalid(format!("{name} should be a number, actually was {shown}"))
-        })?;
+        let (limit, number) = of.parse(name, value)?;
         self.store(vec![Key::Limit(holder, limit).put(&number)])
             .await
     }

@@ -4,6 +4,7 @@
 
 mod definition;
 mod limits;
+mod parameters;
 mod permissions;
 mod policies;
 mod users;
@@ -11,11 +12,13 @@ mod vhosts;
 
 use warren_cluster::{NameGuard, Write};
 
-pub use self::definition::erlang_term;
+pub use self::definition::{check_definition, erlang_term, is_policy_key};
 pub use self::limits::Limited;
-pub use self::permissions::{PermissionListing, TopicPermissionListing};
+pub use self::parameters::CLUSTER_NAME;
+pub use self::permissions::{PermissionListing, TopicPermissionListing, check_topic_pattern};
 pub use self::policies::PolicyListing;
 pub use self::users::{Credential, UserListing};
+pub use self::vhosts::standard_exchange_kind;
 use super::Broker;
 pub use super::catalog::{
     ApplyTo, Hashing, Pattern, Permission, Policy, PolicyKind, QueueType, VhostRecord,
@@ -50,13 +53,13 @@ pub enum Stored {
 }
 
 impl Stored {
-    fn over<T>(old: Option<T>) -> Self {
+    pub fn over<T>(old: Option<T>) -> Self {
         old.map_or(Self::Created, |_| Self::Replaced)
     }
 }
 
 impl Broker {
-    async fn store(&self, writes: Vec<Write>) -> Outcome {
+    pub(super) async fn store(&self, writes: Vec<Write>) -> Outcome {
         // What it has read may be stale, and its write would still be the last.
         if self.cluster.awaited().is_some() {
             return Err(AdministrationError::NotReady);
@@ -65,14 +68,14 @@ impl Broker {
     }
 
     /// Keeps two nodes from changing one user or vhost at the same time.
-    async fn lock_entry(&self, kind: &str, name: &str) -> NameGuard {
+    pub(super) async fn lock_entry(&self, kind: &str, name: &str) -> NameGuard {
         self.cluster
             .lock(&crate::storage::encode(&(kind, name)))
             .await
     }
 }
 
-fn check_name(name: &str) -> Outcome {
+pub fn check_name(name: &str) -> Outcome {
     match (1..=NAME_SIZE_MAX).contains(&name.len()) {
         true => Ok(()),
         false => Err(AdministrationError::Invalid(format!(

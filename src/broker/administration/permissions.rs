@@ -144,6 +144,10 @@ impl Broker {
     }
 }
 
+pub fn check_topic_pattern(text: &str, vhost: &str, user: &str) -> Outcome {
+    expand(text, vhost, user).map(drop)
+}
+
 /// Escaping leaves no braces in a name, so a name can't pose as a variable.
 fn expand(text: &str, vhost: &str, user: &str) -> Outcome<Template> {
     let expanded = text

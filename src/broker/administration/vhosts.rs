@@ -3,8 +3,17 @@
 use std::collections::BTreeSet;
 
 use super::{AdministrationError, Outcome, Stored, check_name, vhost_id};
-use crate::broker::catalog::{Key, Permission, VhostRecord, permission_write};
+use crate::broker::catalog::{
+    DEFAULT_VHOST, Key, Permission, VhostRecord, permission_write, standard_exchanges,
+};
 use crate::broker::{Broker, Login};
+use crate::exchange::ExchangeKind;
+
+/// The kind of an exchange that every vhost has.
+pub fn standard_exchange_kind(name: &str) -> Option<ExchangeKind> {
+    let mut standard = standard_exchanges(DEFAULT_VHOST);
+    standard.find_map(|(_, record)| (*record.name == *name).then_some(record.kind))
+}
 
 impl Broker {
     pub fn vhosts(&self) -> Vec<VhostRecord> {
@@ -30,14 +39,14 @@ impl Broker {
     }
 
     /// Whoever creates a vhost may do everything in it.
-    pub async fn put_vhost(&self, record: VhostRecord, creator: &Login) -> Outcome<Stored> {
+    pub async fn put_vhost(&self, record: VhostRecord, creator: Option<&Login>) -> Outcome<Stored> {
         check_name(&record.name)?;
         let _guard = self.lock_entry("vhost", &record.name).await;
 
         let old = vhost_id(&self.catalog.read(), &record.name).ok();
         let id = old.unwrap_or_else(|| self.catalog.read().vhosts.next_id(&record.name));
         let mut writes = vec![Key::Vhost(id).put(&record)];
-        if old.is_none() {
+        if let Some(creator) = creator.filter(|_| old.is_none()) {
             writes.push(permission_write(
                 creator.id(),
                 id,

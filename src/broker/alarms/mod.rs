@@ -12,7 +12,7 @@ pub use self::memory::Watermark;
 use super::Broker;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Alarm {
+pub enum Alarm {
     Disk,
     Memory,
 }
@@ -45,6 +45,15 @@ impl Broker {
                 .iter()
                 .any(|alarm| *alarm == own || nodes.contains(&alarm.0))
         }
+    }
+
+    pub(super) fn has_alarm(&self, node: NodeId, alarm: Alarm) -> bool {
+        self.alarms.raised.read().contains(&(node, alarm))
+    }
+
+    pub(super) fn is_alarmed(&self, nodes: &[NodeId]) -> bool {
+        let raised = self.alarms.raised.read();
+        raised.iter().any(|(node, _)| nodes.contains(node))
     }
 
     /// What to tell a publisher that is held back, in RabbitMQ's words.

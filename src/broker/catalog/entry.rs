@@ -7,6 +7,7 @@ use warren_cluster::NodeId;
 
 use super::record::{Destination, ExchangeId, ExchangeRecord, QueueRecord, VhostId};
 use super::settings::Replication;
+use crate::broker::observation::Meter;
 use crate::exchange::{Exchange, ExchangeKind, Hashed};
 use crate::message::Properties;
 use crate::queue::{QueueId, Settings};
@@ -17,6 +18,7 @@ pub struct ExchangeEntry {
     pub exchange: Exchange<Destination>,
     /// The routing key, unless it is a consistent-hash exchange that says otherwise.
     pub(super) hashed: Hashed,
+    pub meter: Meter,
 }
 
 impl ExchangeEntry {
@@ -51,6 +53,8 @@ pub struct QueueEntry {
     pub(in crate::broker) replication: Option<Replication>,
     /// Where a session last found a mirrored queue's leader.
     pub(super) leader: AtomicU64,
+    /// What this node's channels have done with it.
+    pub(in crate::broker) meter: Arc<Meter>,
 }
 
 impl QueueEntry {
@@ -73,6 +77,7 @@ impl QueueEntry {
             settings: Arc::default(),
             replication: None,
             leader: home.0.into(),
+            meter: Arc::default(),
         }
     }
 

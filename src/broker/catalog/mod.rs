@@ -79,6 +79,8 @@ pub struct Catalog {
     pub vhosts: Vhosts,
     pub accounts: Accounts,
     pub policies: Policies,
+    pub parameters: BTreeMap<String, String>,
+    pub token_key: Option<Secret>,
     exchanges: HashMap<ExchangeId, Arc<ExchangeEntry>>,
     queues: BTreeMap<QueueId, Arc<QueueEntry>>,
     placements: BTreeMap<(QueueId, u64), Placement>,
@@ -175,6 +177,15 @@ impl Catalog {
         self.queue_names.0.get(&vhost).map_or(0, HashMap::len)
     }
 
+    pub fn exchange_count_in(&self, vhost: VhostId) -> usize {
+        self.exchange_names.0.get(&vhost).map_or(0, HashMap::len)
+    }
+
+    /// In no order.
+    pub fn exchanges(&self) -> impl Iterator<Item = &Arc<ExchangeEntry>> {
+        self.exchanges.values()
+    }
+
     pub fn exchange(&self, id: ExchangeId) -> Option<&Arc<ExchangeEntry>> {
         self.exchanges.get(&id)
     }
@@ -190,8 +201,8 @@ impl Catalog {
             return Some(String::from_utf8_lossy(name.as_bytes()?).into());
         }
 
-        let definition = self.policies.for_exchange(record.vhost, &record.name)?;
-        Some(definition.get(ALTERNATE_EXCHANGE)?.as_str()?.into())
+        let (_, policy) = self.policies.for_exchange(record.vhost, &record.name)?;
+        Some(policy.definition.get(ALTERNATE_EXCHANGE)?.as_str()?.into())
     }
 
     pub fn queue(&self, id: QueueId) -> Option<&Arc<QueueEntry>> {
@@ -311,6 +322,8 @@ impl Catalog {
                 effects.policies.insert(vhost);
                 self.note_if_buried(vhost, effects);
             }
+            (Key::Parameter(name), value) => set(&mut self.parameters, name, read(value)?),
+            (Key::TokenKey, value) => self.token_key = read(value)?,
             (Key::VhostDeletion(name), value) => {
                 set(&mut self.vhosts.deletions, name, read(value)?)
             }
@@ -401,6 +414,7 @@ impl Catalog {
                 _ => Hashed::RoutingKey,
             },
             record,
+            meter: Default::default(),
         });
         let ExchangeRecord { vhost, name, .. } = &entry.record;
         self.exchange_names
@@ -427,6 +441,10 @@ impl Catalog {
             settings: settings_of(&record, applied).into(),
             replication: replication_of(&record, applied),
             leader: leader.0.into(),
+            meter: self
+                .queue(id)
+                .map(|old| old.meter.clone())
+                .unwrap_or_default(),
             record,
         });
 

@@ -96,15 +96,20 @@ impl Policies {
     }
 
     pub fn for_queue(&self, queue: &QueueRecord) -> Applied<'_> {
-        let suits = |policy: &Policy| policy.suits(queue.declared_type());
+        let definition = |kind| Some(&self.of_queue(queue, kind)?.1.definition);
 
         Applied {
-            regular: self.best(queue.vhost, PolicyKind::Regular, &queue.name, suits),
-            operator: self.best(queue.vhost, PolicyKind::Operator, &queue.name, suits),
+            regular: definition(PolicyKind::Regular),
+            operator: definition(PolicyKind::Operator),
         }
     }
 
-    pub fn for_exchange(&self, vhost: VhostId, name: &str) -> Option<&Definition> {
+    pub fn of_queue(&self, queue: &QueueRecord, kind: PolicyKind) -> Option<(&String, &Policy)> {
+        let suits = |policy: &Policy| policy.suits(queue.declared_type());
+        self.best(queue.vhost, kind, &queue.name, suits)
+    }
+
+    pub fn for_exchange(&self, vhost: VhostId, name: &str) -> Option<(&String, &Policy)> {
         self.best(vhost, PolicyKind::Regular, name, |policy| {
             matches!(policy.apply_to, ApplyTo::All | ApplyTo::Exchanges)
         })
@@ -117,18 +122,18 @@ impl Policies {
         kind: PolicyKind,
         name: &str,
         suits: impl Fn(&Policy) -> bool,
-    ) -> Option<&Definition> {
-        let mut best: Option<&Policy> = None;
+    ) -> Option<(&String, &Policy)> {
+        let mut best: Option<(&String, &Policy)> = None;
 
-        for (_, policy) in self.of(vhost, kind) {
-            if best.is_none_or(|best| policy.priority.as_f64() > best.priority.as_f64())
+        for (policy_name, policy) in self.of(vhost, kind) {
+            if best.is_none_or(|(_, best)| policy.priority.as_f64() > best.priority.as_f64())
                 && policy.pattern.is_found_in(name.as_bytes())
                 && suits(policy)
             {
-                best = Some(policy);
+                best = Some((policy_name, policy));
             }
         }
-        best.map(|policy| &policy.definition)
+        best
     }
 
     pub(super) fn set(&mut self, of: (VhostId, PolicyKind), name: String, policy: Option<Policy>) {

@@ -69,6 +69,12 @@ pub enum Key {
     /// The last deletion of a vhost of this name.
     #[serde(rename = "d")]
     VhostDeletion(String),
+    /// A global parameter, whose value is JSON text.
+    #[serde(rename = "g")]
+    Parameter(String),
+    /// The secret that signs login tokens.
+    #[serde(rename = "k")]
+    TokenKey,
 }
 
 impl Key {

@@ -118,11 +118,7 @@ fn queue_status(label: QueueLabel, queue: &QueueEntry, survey: &Survey) -> Queue
 }
 
 fn replica_status(node: NodeId, report: Option<&Report>, survey: &Survey) -> ReplicaStatus {
-    // While a node's replica is rebuilt, the group also lists the one that it has lost.
-    let members = report.iter().flat_map(|report| &report.status.replicas);
-    let current = members
-        .filter(|replica| replica.id.node == node)
-        .max_by_key(|replica| replica.is_reachable);
+    let current = report.and_then(|report| report.status.replica_on(node));
     let up = survey.is_up(node);
 
     ReplicaStatus {

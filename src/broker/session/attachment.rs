@@ -13,6 +13,7 @@ use super::failover::Search;
 use super::outbox::Outbox;
 use super::{Event, Session};
 use crate::broker::forwarding::{Port, Reach};
+use crate::broker::observation::Count;
 use crate::broker::replies::is_reply_queue;
 use crate::broker::{Error, QueueEntry};
 use crate::queue::{
@@ -49,6 +50,8 @@ pub struct Attachment {
     pub call: Option<(Call, bool)>,
     /// The outbox's sizes, as the session's totals count them: in all, and unsent.
     counted: (usize, usize),
+    /// The messages before this one are in the queue's meter.
+    metered: Sequence,
     is_touched: bool,
     /// Whether it has had anything to send since the last sweep.
     was_used: bool,
@@ -202,6 +205,7 @@ impl Session {
             has_answered: false,
             call: None,
             counted: (0, 0),
+            metered: self.publishing.published,
             is_touched: false,
             was_used: true,
         };
@@ -412,6 +416,10 @@ impl Session {
             return;
         };
         (attachment.is_touched, attachment.was_used) = (false, true);
+
+        let next = attachment.outbox.next_sequence();
+        let new = next - std::mem::replace(&mut attachment.metered, next);
+        attachment.queue.meter.add(Count::Published, new);
 
         let nodes = attachment.queue.record.nodes();
         let is_blocked =

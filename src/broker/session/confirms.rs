@@ -20,6 +20,8 @@ pub struct Confirms {
     passed: u64,
     /// Messages that have all their answers, in the order in which they got them.
     complete: VecDeque<Range<u64>>,
+    /// How many have been reported as stored since that was last asked.
+    stored_count: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +53,15 @@ impl Confirms {
         self.messages.is_empty()
     }
 
+    /// From the oldest message that has had no confirm.
+    pub fn len(&self) -> u64 {
+        self.messages.len() as u64
+    }
+
+    pub fn take_stored_count(&mut self) -> u64 {
+        std::mem::take(&mut self.stored_count)
+    }
+
     /// One queue has answered for these messages.
     pub fn answer(&mut self, numbers: Range<u64>, is_stored: bool) {
         for number in numbers {
@@ -76,6 +87,7 @@ impl Confirms {
                 if run.is_some_and(|run| run.is_stored == oldest.is_refused) {
                     break;
                 }
+                self.stored_count += u64::from(!oldest.is_refused);
                 run = Some(Confirm {
                     number: self.passed + 1,
                     is_multiple: run.is_some(),
@@ -100,6 +112,7 @@ impl Confirms {
 
             let message = &mut self.messages[(number - self.passed - 1) as usize];
             message.is_reported = true;
+            self.stored_count += u64::from(!message.is_refused);
             return Some(Confirm {
                 number,
                 is_multiple: false,

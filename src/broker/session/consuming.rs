@@ -11,6 +11,7 @@ use super::credit::Consumers;
 use super::permit::Permit;
 use super::unsettled::{Held, Unsettled};
 use super::{Event, Session};
+use crate::broker::observation::Count;
 use crate::broker::{Error, QueueEntry, Right};
 use crate::message::Batch;
 use crate::queue::{Call, ConsumerId, Delivery, QueueId};
@@ -113,6 +114,7 @@ impl Session {
 
     /// Limits what all the consumers hold together, 0 for no limit. Replies `Done`.
     pub fn set_shared_prefetch(&mut self, prefetch: u64) {
+        self.report_modes(|modes| modes.shared_prefetch = prefetch);
         let metered = self.consuming.consumers.set_shared_prefetch(prefetch);
         self.call_attached(
             metered
@@ -188,11 +190,18 @@ impl Session {
         if let Some(consumer) = held.consumer {
             self.consuming.consumers.settled(consumer, held.count());
         }
+        if verdict == Verdict::Remove {
+            self.client.broker.metrics.acked.inc_by(held.count());
+            self.count_with(held.queue, Count::Acked, held.count());
+        }
         self.tell_queue(held, verdict);
     }
 
     /// If the queue has been lost meanwhile, it has requeued the messages itself.
     fn tell_queue(&mut self, held: Held, verdict: Verdict) {
+        if self.is_traced() {
+            self.trace_settlement(&held, verdict);
+        }
         if let Some(attachment) = self.attachments.get_mut(&held.queue) {
             attachment.settle(held.incarnation, held.positions, verdict);
             attachment.touch(&mut self.touched);
@@ -282,6 +291,17 @@ impl Session {
         metrics.delivered.inc_by(batch.count());
         if is_redelivered {
             metrics.redelivered.inc_by(batch.count());
+            self.count_with(queue, Count::Redelivered, batch.count());
+        }
+        let way = match (consumer, is_auto_settled) {
+            (Some(_), false) => Count::Delivered,
+            (Some(_), true) => Count::DeliveredAutoSettled,
+            (None, false) => Count::Fetched,
+            (None, true) => Count::FetchedAutoSettled,
+        };
+        self.count_with(queue, way, batch.count());
+        if self.is_traced() {
+            self.trace_deliveries(queue, delivery, &batch);
         }
 
         let first_tag = self.consuming.last_tag + 1;
@@ -337,6 +357,7 @@ impl Session {
             self.end_reply_queue();
         }
 
+        self.withdraw_consumer(id);
         let was_there = self.consuming.consumers.remove(id);
         self.client
             .consumers

@@ -4,9 +4,14 @@
 //! delivered, so a client that stops reading holds bounded memory.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::permit::{Permit, Permits};
+use crate::broker::observation::ConsumerCard;
 use crate::queue::{Call, ConsumerId, Credit, Grant, GrantKind, QueueId};
 
 /// The bytes that a connection's consumers may have on their way to its socket, together.
@@ -21,7 +26,7 @@ fn window_max(rivals: usize) -> i64 {
     (CONNECTION_WINDOW / rivals.max(1) as i64).clamp(WINDOW_MIN, WINDOW_MAX)
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Subscription {
     /// How many unsettled deliveries it may hold, or 0 for any number.
     pub prefetch: u64,
@@ -35,6 +40,7 @@ pub struct Subscription {
 pub struct Consumer {
     pub queue: QueueId,
     pub subscription: Subscription,
+    pub card: Option<Arc<ConsumerCard>>,
     is_metered: bool,
     unsettled: u64,
     /// Shared credit that its queue holds.
@@ -47,6 +53,13 @@ pub struct Consumer {
 }
 
 impl Consumer {
+    fn set_unsettled(&mut self, unsettled: u64) {
+        self.unsettled = unsettled;
+        if let Some(card) = &self.card {
+            card.unsettled.store(unsettled, Ordering::Relaxed);
+        }
+    }
+
     /// Bytes go back in quarters of the window, so that most deliveries need no grant.
     fn is_owed_bytes(&self) -> bool {
         self.spent.bytes >= self.window / 4
@@ -94,6 +107,10 @@ impl Consumers {
         self.all.get(&id)
     }
 
+    pub fn get_mut(&mut self, id: ConsumerId) -> Option<&mut Consumer> {
+        self.all.get_mut(&id)
+    }
+
     pub fn len(&self) -> usize {
         self.all.len()
     }
@@ -115,6 +132,7 @@ impl Consumers {
         let consumer = Consumer {
             queue,
             subscription,
+            card: None,
             is_metered: self.shared_prefetch.is_some() && !subscription.is_auto_settled,
             unsettled: 0,
             lent: 0,
@@ -187,7 +205,7 @@ impl Consumers {
         if !consumer.subscription.is_auto_settled {
             let borrowed = consumer.lent.min(count);
             consumer.lent -= borrowed;
-            consumer.unsettled += count;
+            consumer.set_unsettled(consumer.unsettled + count);
             self.shared_use += count - borrowed;
         }
         consumer.spent.bytes += size as i64;
@@ -198,7 +216,7 @@ impl Consumers {
         self.shared_use -= count;
 
         if let Some(consumer) = self.all.get_mut(&id) {
-            consumer.unsettled -= count;
+            consumer.set_unsettled(consumer.unsettled - count);
             if !consumer.is_metered && consumer.subscription.prefetch > 0 {
                 consumer.spent.messages += count;
                 consumer.list_if_owed(id, &mut self.owed);

@@ -15,8 +15,10 @@ mod moves;
 mod outbox;
 mod permit;
 mod publishing;
+mod reporting;
 mod router;
 mod subscribing;
+mod traces;
 mod transaction;
 mod unsettled;
 
@@ -37,12 +39,14 @@ pub use self::misuse::Misuse;
 pub(super) use self::permit::Permits;
 pub use self::publishing::Content;
 use self::publishing::Publishing;
+pub(super) use self::router::Router;
 pub(super) use self::transaction::TRANSACTIONS_SIZE_MAX;
 use self::transaction::Transaction;
+use super::observation::{ChannelCard, Count};
 use super::{Client, Error, Mailbox, QueueEntry};
 use crate::message::Batch;
 use crate::queue::{
-    Answer, Call, ChannelId, ConsumerId, Counts, Epoch, Inbox, News, Notice, QueueId,
+    Answer, Call, ChannelId, ConsumerId, Counts, Epoch, Glimpse, Inbox, News, Notice, QueueId,
 };
 use crate::storage::Share;
 
@@ -67,6 +71,7 @@ pub enum Reply {
     Fetched(Option<Deliveries>, u64),
     Purged(u64),
     Counts(Counts),
+    Browsed(Vec<Glimpse>),
 }
 
 pub struct Session {
@@ -93,12 +98,11 @@ pub struct Session {
     /// How many queues have yet to answer the current call.
     answers_awaited: usize,
     events: VecDeque<Event>,
+    card: Option<Arc<ChannelCard>>,
 }
 
 impl Session {
     pub fn new(client: &Client, mailbox: Arc<dyn Mailbox>) -> Self {
-        client.broker.metrics.channels.inc();
-
         Self {
             id: client.broker.next_channel(),
             client: client.clone(),
@@ -119,6 +123,7 @@ impl Session {
             transaction: None,
             answers_awaited: 0,
             events: VecDeque::new(),
+            card: None,
         }
     }
 
@@ -168,6 +173,7 @@ impl Session {
         let mut touched = std::mem::take(&mut self.touched);
         touched.drain(..).for_each(|id| self.send_gathered(id));
         self.touched = touched;
+        self.report_backlog();
     }
 
     /// Ends the session's work. Queues take back whatever it still holds.
@@ -176,6 +182,7 @@ impl Session {
             .values()
             .for_each(|attachment| self.detach(attachment));
 
+        self.withdraw();
         self.end_reply_queue();
         self.transaction = None;
         let consumers = std::mem::take(&mut self.consuming).consumers;
@@ -195,9 +202,23 @@ impl Session {
             .confirms
             .as_mut()
             .and_then(|confirms| confirms.next());
+        if confirm.is_none() {
+            self.count_confirms();
+        }
         confirm
             .map(Event::Confirmed)
             .or_else(|| self.events.pop_front())
+    }
+
+    #[inline]
+    fn count_confirms(&mut self) {
+        let confirms = self.publishing.confirms.as_mut();
+        let stored = confirms.map_or(0, |confirms| confirms.take_stored_count());
+
+        if stored > 0 && self.client.meters.is_some() {
+            self.client.broker.metrics.confirmed.inc_by(stored);
+            self.count(Count::Confirmed, stored);
+        }
     }
 
     pub fn handle_notice(&mut self, notice: Notice) {
@@ -218,6 +239,11 @@ impl Session {
         match news {
             News::Stored(next) => {
                 attachment.has_answered = true;
+                let sent_at = attachment.outbox.sent_at();
+                if let Some(at) = sent_at.filter(|_| self.publishing.confirms.is_some()) {
+                    let histogram = &self.client.broker.metrics.confirm_seconds;
+                    histogram.observe(at.elapsed().as_secs_f64());
+                }
                 self.take_stored(queue, next, true);
             }
             News::Refused(sequences) => attachment.outbox.note_refused(sequences),
@@ -247,6 +273,7 @@ impl Session {
                     Answer::Done => Ok(Reply::Done),
                     Answer::Purged(count) => Ok(Reply::Purged(count)),
                     Answer::Counts(counts) => Ok(Reply::Counts(counts)),
+                    Answer::Browsed(glimpses) => Ok(Reply::Browsed(glimpses)),
                     Answer::Refused(refusal) => {
                         let name = &attachment.queue.record.name;
                         Err(Error::refused(refusal, self.client.queue_resource(name)))
@@ -265,6 +292,7 @@ impl Session {
                         let found = found.map(|(delivery, batch)| {
                             self.hold(queue, None, is_auto_settled, delivery, batch)
                         });
+                        self.count_with(queue, Count::FetchedNothing, found.is_none().into());
                         Ok(Reply::Fetched(found, remaining))
                     }
                 };
@@ -335,10 +363,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.leave_queues();
 
-        let broker = &self.client.broker;
-        broker.metrics.channels.dec();
         if self.is_registered {
-            broker.forwarding.unregister(self.id);
+            self.client.broker.forwarding.unregister(self.id);
         }
     }
 }

@@ -45,6 +45,10 @@ impl Session {
         let stored = &self.publishing.stored_moves;
         queues.retain(|queue| !stored.get(queue).is_some_and(|moves| moves.contains(id)));
 
+        if self.is_traced() && (!queues.is_empty() || self.publishing.queues.is_empty()) {
+            self.trace_publish(message, &queues);
+        }
+
         self.publishing.published += 1;
         let number = (self.publishing.confirms.get_or_insert_default()).track(queues.len());
         for queue in &queues {

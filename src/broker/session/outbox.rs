@@ -64,6 +64,16 @@ impl Outbox {
         self.size
     }
 
+    /// The number that the next message gets.
+    pub fn next_sequence(&self) -> Sequence {
+        self.next
+    }
+
+    /// When the oldest parcel was first sent.
+    pub fn sent_at(&self) -> Option<Instant> {
+        self.parcels.front()?.first_sent_at
+    }
+
     pub fn unsent_size(&self) -> usize {
         self.size - self.sent_size
     }
@@ -178,8 +188,8 @@ impl Outbox {
     /// Whether the queue may have forgotten what it has stored of this, as it has if this node was
     /// frozen for long. It would then store it twice.
     pub fn is_too_old_to_resend(&self) -> bool {
-        let oldest = self.parcels.front().and_then(|parcel| parcel.first_sent_at);
-        oldest.is_some_and(|at| at.elapsed() > PUBLISHER_MEMORY / 2)
+        self.sent_at()
+            .is_some_and(|at| at.elapsed() > PUBLISHER_MEMORY / 2)
     }
 
     /// Makes everything unsent again.

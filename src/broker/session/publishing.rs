@@ -7,6 +7,7 @@ use super::confirms::Confirms;
 use super::router::Router;
 use super::{Misuse, Session};
 use crate::broker::Error;
+use crate::broker::observation::Count;
 use crate::message::{Batch, BatchBuilder, Message};
 use crate::queue::{QueueId, Traits};
 use crate::storage::Ranges;
@@ -44,6 +45,7 @@ impl Session {
 
         self.share_out();
         self.publishing.confirms.get_or_insert_default();
+        self.report_modes(|modes| modes.is_confirming = true);
         Ok(())
     }
 
@@ -53,6 +55,7 @@ impl Session {
         if !self.publishing.router.repeats(&self.client, message) {
             self.route_anew(message)?;
         }
+        self.publishing.router.uncounted_copies += self.publishing.queues.len() as u64;
         Ok(!self.publishing.queues.is_empty())
     }
 
@@ -100,6 +103,15 @@ impl Session {
             return self.stage(content, traits);
         }
 
+        if self.is_traced() {
+            match &content {
+                Content::Borrowed(message, _) => {
+                    self.trace_publish(message, &self.publishing.queues)
+                }
+                Content::Packed(batch) => self.trace_publishes(batch),
+            }
+        }
+
         let publishing = &mut self.publishing;
         publishing.published += 1;
         let numbers = publishing.confirms.as_mut().map_or(0..0, |confirms| {
@@ -108,7 +120,7 @@ impl Session {
         });
 
         match (content, &publishing.queues[..]) {
-            (_, []) => self.client.broker.metrics.unroutable.inc(),
+            (_, []) => self.count_unroutable(1),
             (Content::Borrowed(message, more), [only]) => {
                 if let Some(attachment) = self.attachments.get_mut(only) {
                     attachment.outbox.push(message, traits, numbers, || more);
@@ -148,7 +160,8 @@ impl Session {
         if *counted < *published {
             let new = *published - std::mem::replace(counted, *published);
             self.client.broker.metrics.published.inc_by(new);
-            router.count_published();
+            router.count_published(&self.client);
+            self.count(Count::Published, new);
             self.share_out();
         }
     }

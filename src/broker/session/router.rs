@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use smallvec::SmallVec;
 
 use crate::broker::catalog::{Catalog, Destination, ExchangeEntry, ExchangeId};
+use crate::broker::observation::Count;
 use crate::broker::{Client, Error, QueueEntry, Right};
 use crate::exchange::ExchangeKind;
 use crate::message::{BLIND_COPIES, COPIES, Message, Properties};
@@ -22,6 +23,10 @@ pub struct Router {
     has_topic_limits: bool,
     /// Messages not yet added to the exchange's count.
     uncounted: u64,
+    /// The copies that queues got of them.
+    pub uncounted_copies: u64,
+    /// If set, gets each step of a route: from where, to where, and whether that is an alternate.
+    pub steps: Option<Vec<(Arc<str>, Destination, bool)>>,
     key: Vec<u8>,
     /// The exchanges that the last route went through.
     visited: SmallVec<[Hop; 1]>,
@@ -54,11 +59,21 @@ impl Router {
         (self.generation, self.is_reusable) = (None, false);
     }
 
-    pub fn count_published(&mut self) {
+    pub fn count_published(&mut self, client: &Client) {
         let messages = std::mem::take(&mut self.uncounted);
-        if let Some(source) = self.sources.first().filter(|_| messages > 0) {
-            source.entry.exchange.count_published(messages);
+        let copies = std::mem::take(&mut self.uncounted_copies);
+
+        let named = self.sources.first().map(|source| &source.entry.meter);
+        if let Some(meter) = named.or(client.meters.as_ref().map(|it| &it.default_exchange)) {
+            meter.add(Count::Published, messages);
+            meter.add(Count::Routed, copies);
         }
+    }
+
+    /// The exchanges of the last route, unless that has been forgotten.
+    pub fn visited_names(&self) -> Vec<Arc<str>> {
+        let visited = self.visited.iter().filter(|_| self.generation.is_some());
+        visited.map(|hop| hop.entry.record.name.clone()).collect()
     }
 
     /// Whether the last route also holds for this message.
@@ -167,6 +182,14 @@ impl Router {
                 let catalog = client.broker.catalog.read();
                 !self.found.iter().any(|found| catalog.contains(*found))
             });
+            if let Some(steps) = &mut self.steps {
+                let (catalog, source) = (client.broker.catalog.read(), &hop.entry.record.name);
+                let spare =
+                    alternate.and_then(|it| catalog.exchanges_named(client.vhost, it).first());
+
+                steps.extend(self.found.iter().map(|to| (source.clone(), *to, false)));
+                steps.extend(spare.map(|to| (source.clone(), Destination::Exchange(to.id), true)));
+            }
             if let Some(name) = alternate.cloned() {
                 self.go_on_to(client, &client.broker.catalog.read(), &name, &mut seen);
             }
@@ -210,7 +233,7 @@ impl Router {
     }
 
     fn look_up(&mut self, client: &Client, exchange: &[u8]) -> Result<(), Error> {
-        self.count_published();
+        self.count_published(client);
         self.forget();
         self.sources.clear();
 

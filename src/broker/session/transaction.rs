@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::consuming::Verdict;
 use super::unsettled::Held;
 use super::{Content, Event, Misuse, Reply, Session};
+use crate::broker::observation::Count;
 use crate::broker::replies::is_reply_queue;
 use crate::broker::{Error, QueueEntry};
 use crate::message::{Batch, BatchBuilder};
@@ -84,6 +85,7 @@ impl Session {
 
         self.settle_acked();
         self.enable_confirms()?;
+        self.report_modes(|modes| (modes.is_confirming, modes.is_transactional) = (false, true));
         self.transaction = Some(Box::new(Transaction {
             staged: Vec::new(),
             packing: BatchBuilder::default(),
@@ -95,8 +97,10 @@ impl Session {
         Ok(())
     }
 
-    /// Has the next message come back at the commit. False outside a transaction.
+    /// The next message is unroutable, and must go back. False if it is for the caller to do that
+    /// now, since there is no commit to wait for.
     pub fn return_at_commit(&mut self) -> bool {
+        self.count(Count::Returned, self.transaction.is_none().into());
         let transaction = self.transaction.as_mut();
         transaction.map(|it| it.returns_next = true).is_some()
     }
@@ -161,13 +165,17 @@ impl Session {
 
             let (count, ways) = (staged.batch.count(), self.publishing.queues.len());
             self.publishing.published += count;
+            if self.is_traced() {
+                self.trace_publishes(&staged.batch);
+            }
             if ways == 0 {
-                self.client.broker.metrics.unroutable.inc_by(count);
+                self.count_unroutable(count);
             } else if let Some(confirms) = &mut self.publishing.confirms {
                 let end = (0..count).fold(0, |_, _| confirms.track(ways) + 1);
                 self.push_to_all(&staged.batch, staged.traits, end - count..end);
             }
 
+            self.count(Count::Returned, if staged.is_returned { count } else { 0 });
             let returned = staged.is_returned.then_some(staged.batch);
             self.events.extend(returned.map(Event::Returned));
         }

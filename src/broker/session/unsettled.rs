@@ -30,11 +30,17 @@ impl Held {
 pub struct Unsettled {
     /// By the tag after the last.
     runs: BTreeMap<u64, Held>,
+    count: u64,
 }
 
 impl Unsettled {
     pub fn insert(&mut self, first_tag: u64, held: Held) {
+        self.count += held.count();
         self.runs.insert(first_tag + held.count(), held);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Held> {
@@ -49,7 +55,9 @@ impl Unsettled {
 
     /// Removes the runs that match, and returns each with the tag after its last.
     pub fn extract(&mut self, matches: impl Fn(&Held) -> bool) -> Vec<(u64, Held)> {
-        self.runs.extract_if(.., |_, held| matches(held)).collect()
+        let runs = self.runs.extract_if(.., |_, held| matches(held));
+        runs.inspect(|(_, held)| self.count -= held.count())
+            .collect()
     }
 
     /// Removes the first run of held tags within `tags`, and returns it with its first tag.
@@ -73,6 +81,7 @@ impl Unsettled {
         }
 
         let positions = position(tags.start)..position(tags.end);
+        self.count -= positions.end - positions.start;
         Some((start.max(tags.start), Held { positions, ..whole }))
     }
 }

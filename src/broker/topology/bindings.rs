@@ -10,10 +10,24 @@ use crate::broker::{Client, Error, QueueEntry, Right};
 use crate::exchange::check_binding;
 use crate::message::Table;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Queue(String),
     Exchange(String),
+}
+
+impl Target {
+    pub fn name(&self) -> &str {
+        let (Self::Queue(name) | Self::Exchange(name)) = self;
+        name
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Queue(_) => "queue",
+            Self::Exchange(_) => "exchange",
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -40,6 +54,19 @@ impl Client {
         let binding = found.bindings.swap_remove(0);
         self.change_bindings(found.queue, Operation::Bind(binding))
             .await
+    }
+
+    /// Binds, without waiting for a queue that has the binding and may be down.
+    pub async fn ensure_binding(&self, ends: BindingEnds) -> Result<(), Error> {
+        let exists = self.find_ends(&ends)?.bindings.iter().any(|binding| {
+            let catalog = self.broker.catalog.read();
+            catalog.has_binding(binding.source, &binding.key())
+        });
+
+        match exists {
+            true => Ok(()),
+            false => self.bind(ends).await,
+        }
     }
 
     /// Removing a binding that does not exist succeeds, even if its ends don't either.

@@ -10,7 +10,7 @@ use super::equivalence::Comparison;
 use super::removal::Removal;
 use super::{RESERVED_PREFIX, check_name};
 use crate::broker::catalog::{ALTERNATE_EXCHANGE, ExchangeEntry, ExchangeId, ExchangeRecord, Key};
-use crate::broker::{Client, Error, Right};
+use crate::broker::{Client, Error, Resource, Right};
 use crate::exchange::{ExchangeKind, Hashed};
 use crate::message::Table;
 use crate::storage;
@@ -23,6 +23,26 @@ pub struct ExchangeDeclaration {
     pub is_auto_delete: bool,
     pub is_internal: bool,
     pub arguments: Table,
+}
+
+impl ExchangeDeclaration {
+    /// Finds what would be wrong with it in any vhost.
+    pub fn check(&self, vhost: &str) -> Result<ExchangeKind, Error> {
+        let kind = ExchangeKind::from_name(self.kind.as_bytes());
+        let kind = kind.ok_or_else(|| Error::UnknownExchangeKind(self.kind.clone()))?;
+        check_name("exchange", &self.name)?;
+
+        let resource = || Resource::new("exchange", &self.name, vhost.into());
+        exchange_argument(&self.arguments, ALTERNATE_EXCHANGE, resource)?;
+        check_hashing(kind, &self.arguments).map(|()| kind)
+    }
+}
+
+fn check_hashing(kind: ExchangeKind, arguments: &Table) -> Result<(), Error> {
+    if kind == ExchangeKind::ConsistentHash {
+        Hashed::of(arguments)?;
+    }
+    Ok(())
 }
 
 impl Client {
@@ -82,11 +102,7 @@ impl Client {
             self.check_exchange_access(Right::Read, &record.name)?;
             self.check_exchange_access(Right::Write, &alternate)?;
         }
-
-        if record.kind == ExchangeKind::ConsistentHash {
-            Hashed::of(&record.arguments)?;
-        }
-        Ok(())
+        check_hashing(record.kind, &record.arguments)
     }
 
     fn is_exchange_declared(&self, wanted: &ExchangeRecord) -> Result<bool, Error> {

@@ -3,7 +3,7 @@
 use super::arguments::{GROUP_SIZE, LEADER_LOCATOR, check_queue_arguments, unacceptable};
 use super::equivalence::show;
 use crate::broker::catalog::{Mirrored, QUEUE_TYPE, QueueRecord, QueueType, replication_of};
-use crate::broker::{Client, Error};
+use crate::broker::{Client, Error, Resource};
 use crate::message::Value;
 
 const GROUP_SIZE_DEFAULT: usize = 3;
@@ -16,44 +16,63 @@ pub fn asked_type(record: &QueueRecord) -> String {
     }
 }
 
-impl Client {
-    /// A declaration without a type gets the vhost's, if it can be of that type.
-    pub(super) fn apply_default_type(&self, record: &mut QueueRecord) {
-        if !record.is_durable || record.is_auto_delete || record.arguments.get(QUEUE_TYPE).is_some()
-        {
-            return;
-        }
+/// A declaration without a type gets its vhost's, if it can be of that type.
+pub fn apply_default_type(record: &mut QueueRecord, kind: QueueType) {
+    if kind != QueueType::Classic
+        && record.is_durable
+        && !record.is_auto_delete
+        && record.arguments.get(QUEUE_TYPE).is_none()
+    {
+        record.arguments.insert(QUEUE_TYPE, kind.name());
+    }
+}
 
-        let catalog = self.broker.catalog.read();
-        let kind = catalog
-            .vhosts
-            .get(self.vhost)
-            .map(|vhost| vhost.default_queue_type);
-        if let Some(kind) = kind.filter(|kind| *kind != QueueType::Classic) {
-            record.arguments.insert(QUEUE_TYPE, kind.name());
+/// Checks a new queue's arguments and properties against its type, and returns that.
+pub fn check_type(
+    record: &QueueRecord,
+    resource: impl Fn() -> Resource,
+) -> Result<QueueType, Error> {
+    let invalid = |reason| Error::InvalidArgument {
+        argument: QUEUE_TYPE,
+        resource: resource(),
+        reason,
+    };
+
+    let kind = match record.arguments.get(QUEUE_TYPE) {
+        None => QueueType::Classic,
+        Some(Value::String(_)) => {
+            let name = asked_type(record);
+            QueueType::from_name(&name)
+                .ok_or_else(|| invalid(format!("\"unsupported queue type '{name}'\"")))?
         }
+        Some(other) => return Err(invalid(unacceptable(other))),
+    };
+    check_queue_arguments(kind, &record.arguments, &resource)?;
+
+    let unfit = [
+        (record.is_auto_delete, "auto-delete"),
+        (record.owner.is_some(), "exclusive-owner"),
+        (!record.is_durable, "non-durable"),
+    ];
+    match unfit.into_iter().find(|(is_set, _)| *is_set) {
+        Some((_, property)) if kind == QueueType::Quorum => {
+            Err(Error::InvalidProperty(property, resource()))
+        }
+        _ => Ok(kind),
+    }
+}
+
+impl Client {
+    pub(super) fn default_type(&self) -> QueueType {
+        let catalog = self.broker.catalog.read();
+        let vhost = catalog.vhosts.get(self.vhost);
+        vhost
+            .map(|vhost| vhost.default_queue_type)
+            .unwrap_or_default()
     }
 
     pub(super) async fn settle_type(&self, record: &mut QueueRecord) -> Result<(), Error> {
-        let resource = || self.queue_resource(&record.name);
-        let invalid = |reason| Error::InvalidArgument {
-            argument: QUEUE_TYPE,
-            resource: resource(),
-            reason,
-        };
-
-        let kind = match record.arguments.get(QUEUE_TYPE) {
-            None => QueueType::Classic,
-            Some(Value::String(_)) => {
-                let name = asked_type(record);
-                QueueType::from_name(&name)
-                    .ok_or_else(|| invalid(format!("\"unsupported queue type '{name}'\"")))?
-            }
-            Some(other) => return Err(invalid(unacceptable(other))),
-        };
-        check_queue_arguments(kind, &record.arguments, resource)?;
-
-        match kind {
+        match check_type(record, || self.queue_resource(&record.name))? {
             QueueType::Classic => {
                 self.mirror_by_policy(record);
                 Ok(())
@@ -63,18 +82,6 @@ impl Client {
     }
 
     async fn place_mirrored(&self, record: &mut QueueRecord) -> Result<(), Error> {
-        let unfit = [
-            (record.is_auto_delete, "auto-delete"),
-            (record.owner.is_some(), "exclusive-owner"),
-            (!record.is_durable, "non-durable"),
-        ];
-        if let Some((_, property)) = unfit.into_iter().find(|(is_set, _)| *is_set) {
-            return Err(Error::InvalidProperty(
-                property,
-                self.queue_resource(&record.name),
-            ));
-        }
-
         let size = record.arguments.get(GROUP_SIZE).and_then(Value::as_integer);
         let size = size.map_or(GROUP_SIZE_DEFAULT, |size| size as usize);
         if self.is_balanced(record) {

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use warren_cluster::Write;
+use warren_cluster::{NodeId, Write};
 
 use super::arguments::{DEAD_LETTER_EXCHANGE, defining_arguments, exchange_argument};
 use super::check_name;
 use super::equivalence::Comparison;
 use super::home::{HomeError, Operation};
-use super::queue_type::asked_type;
+use super::queue_type::{apply_default_type, asked_type, check_type};
 use crate::broker::agent::Agent;
-use crate::broker::catalog::{Holder, Key, Limit, QUEUE_TYPE, QueueRecord};
-use crate::broker::{Client, Conditions, Counts, Error, QueueEntry, Reply, Right};
+use crate::broker::catalog::{
+    DEFAULT_VHOST, Holder, Key, Limit, QUEUE_TYPE, QueueRecord, QueueType,
+};
+use crate::broker::{Client, Conditions, Counts, Error, QueueEntry, Reply, Resource, Right};
 use crate::message::Table;
 use crate::queue::{Call, QueueId};
 use crate::storage;
@@ -26,6 +28,30 @@ pub struct QueueDeclaration {
     pub is_exclusive: bool,
     pub is_auto_delete: bool,
     pub arguments: Table,
+    /// For a durable queue that should live on another node than this, or first be led there.
+    pub home: Option<NodeId>,
+}
+
+impl QueueDeclaration {
+    /// Finds what would be wrong with it in any vhost that has this default type.
+    pub fn check(&self, vhost: &str, default_type: QueueType) -> Result<(), Error> {
+        check_name("queue", &self.name)?;
+        let resource = || Resource::new("queue", &self.name, vhost.into());
+
+        let mut record = QueueRecord {
+            vhost: DEFAULT_VHOST,
+            name: self.name.as_str().into(),
+            home: NodeId(0),
+            is_durable: self.is_durable,
+            is_auto_delete: self.is_auto_delete,
+            owner: None,
+            arguments: self.arguments.clone(),
+            mirrored: None,
+        };
+        apply_default_type(&mut record, default_type);
+        exchange_argument(&record.arguments, DEAD_LETTER_EXCHANGE, resource)?;
+        check_type(&record, resource).map(drop)
+    }
 }
 
 impl Client {
@@ -33,26 +59,8 @@ impl Client {
         &self,
         declaration: QueueDeclaration,
     ) -> Result<(Arc<str>, Counts), Error> {
-        check_name("queue", &declaration.name)?;
         let is_named = !declaration.name.is_empty();
-
-        let mut record = QueueRecord {
-            vhost: self.vhost,
-            name: if is_named {
-                declaration.name
-            } else {
-                self.make_up_name("amq.gen-")
-            }
-            .into(),
-            home: self.broker.cluster.node_id(),
-            is_durable: declaration.is_durable && !declaration.is_exclusive,
-            is_auto_delete: declaration.is_auto_delete,
-            owner: declaration.is_exclusive.then_some(self.id),
-            arguments: declaration.arguments,
-            mirrored: None,
-        };
-        self.check_queue_access(Right::Configure, &record.name)?;
-        self.apply_default_type(&mut record);
+        let record = self.record_for(declaration)?;
         if !is_named {
             return self.create_queue(record).await;
         }
@@ -72,6 +80,41 @@ impl Client {
                 return self.create_queue(record).await;
             }
         }
+    }
+
+    /// Declares a queue, without waiting for one that exists and may be down.
+    pub async fn ensure_queue(&self, declaration: QueueDeclaration) -> Result<(), Error> {
+        let record = self.record_for(declaration)?;
+
+        if self.find_equivalent_queue(&record)?.is_none() {
+            let _guard = self.lock_name("queue", &record.name).await;
+            if self.find_equivalent_queue(&record)?.is_none() {
+                self.create_queue(record).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record_for(&self, declaration: QueueDeclaration) -> Result<QueueRecord, Error> {
+        check_name("queue", &declaration.name)?;
+        let name = match declaration.name.is_empty() {
+            true => self.make_up_name("amq.gen-"),
+            false => declaration.name,
+        };
+
+        let mut record = QueueRecord {
+            vhost: self.vhost,
+            name: name.into(),
+            home: declaration.home.unwrap_or(self.broker.cluster.node_id()),
+            is_durable: declaration.is_durable && !declaration.is_exclusive,
+            is_auto_delete: declaration.is_auto_delete,
+            owner: declaration.is_exclusive.then_some(self.id),
+            arguments: declaration.arguments,
+            mirrored: None,
+        };
+        self.check_queue_access(Right::Configure, &record.name)?;
+        apply_default_type(&mut record, self.default_type());
+        Ok(record)
     }
 
     async fn finish_deletion(&self, queue: &QueueEntry) -> Result<(), Error> {

@@ -37,6 +37,9 @@ const CONSUMER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// Far beyond the cores of a machine, yet few enough that starting them can't exhaust it.
 const THREADS_MAX: usize = 1024;
 
+/// Ten series each, which is more than a Prometheus server should take from one target.
+const METRICS_QUEUES_MAX: usize = 1_000_000;
+
 const CLOCK_SKEW_MAX_S: i32 = 365 * 24 * 3600;
 
 /// Files, peer links and HTTP clients get a quarter of the descriptors, up to this many.
@@ -162,6 +165,8 @@ pub struct Settings {
     /// The administrator that a new cluster is founded with.
     pub default_user: String,
     pub default_password: Secret,
+    /// Imported at each boot.
+    pub definitions_file: Option<PathBuf>,
 
     pub threads: usize,
     pub busy_poll: bool,
@@ -178,6 +183,9 @@ pub struct Settings {
     /// Seconds that are added to the machine's clock, for tests.
     pub clock_skew_s: i32,
 
+    /// Whether `/metrics` names queues to remote callers that have not logged in.
+    pub metrics_public: bool,
+    pub metrics_queues_max: usize,
     pub log_level: LevelFilter,
     pub log_format: LogFormat,
 }
@@ -305,6 +313,7 @@ impl Settings {
 
             default_user,
             default_password,
+            definitions_file: sources.text("definitions_file")?.map(PathBuf::from),
 
             threads: count("threads", THREADS_MAX)?.unwrap_or(machine.cores),
             memory_budget: size("memory_budget", MEMORY_BUDGET_MIN..=usize::MAX as u64)?
@@ -330,6 +339,14 @@ impl Settings {
                 })?
                 .unwrap_or(0),
 
+            metrics_public: sources
+                .parsed("metrics_public", values::switch)?
+                .unwrap_or(false),
+            metrics_queues_max: sources
+                .parsed("metrics_queues_max", |text| {
+                    values::number(text, 0..=METRICS_QUEUES_MAX)
+                })?
+                .unwrap_or(500),
             log_level: sources
                 .parsed("log_level", values::log_level)?
                 .unwrap_or(LevelFilter::INFO),

@@ -1,24 +1,87 @@
-//! Reads the fields of a request's JSON object, whatever content type it claims.
+//! Reads a request's JSON object and its fields, whatever content type it claims.
 
+use actix_web::web::{Bytes, Payload};
 use serde_json::{Map, Value};
 
+use super::values::table_from_json;
 use crate::http::error::ApiError;
+use crate::message::Table;
 
-pub struct Fields(Map<String, Value>);
+/// For all but messages and definitions.
+const BODY_SIZE_MAX: usize = 1 << 20;
+
+pub async fn read_body(payload: Payload, size_max: usize) -> Result<Bytes, ApiError> {
+    let body = payload.to_bytes_limited(size_max).await;
+    let body = body.map_err(|_| ApiError::TooLarge(size_max))?;
+    body.map_err(|error| ApiError::bad(format!("the body could not be read: {error}")))
+}
+
+pub struct Fields(pub Map<String, Value>);
 
 impl Fields {
+    /// Handlers read the body only after they have checked who calls.
+    pub async fn read(payload: Payload) -> Result<Self, ApiError> {
+        Self::parse(&read_body(payload, BODY_SIZE_MAX).await?)
+    }
+
     pub fn parse(body: &[u8]) -> Result<Self, ApiError> {
-        match body {
-            [] => Ok(Self(Map::new())),
-            _ => serde_json::from_slice(body)
-                .map(Self)
-                .map_err(|_| ApiError::bad("not_json")),
+        let not_json = |cause: &dyn std::fmt::Display| ApiError::bad(format!("not_json: {cause}"));
+        let text = str::from_utf8(body).map_err(|_| not_json(&"the text is not UTF-8"))?;
+
+        match text.trim_start_matches('\u{feff}') {
+            "" => Ok(Self(Map::new())),
+            text => match serde_json::from_str(text).map_err(|error| not_json(&error))? {
+                Value::Object(fields) => Ok(Self(fields)),
+                _ => Err(not_json(&"an object is needed")),
+            },
         }
     }
 
     /// A field that is null counts as missing.
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.get(name).filter(|value| !value.is_null())
+    }
+
+    /// As in RabbitMQ, it may come as a string.
+    pub fn flag(&self, name: &str) -> Result<bool, ApiError> {
+        let flag = |value: &Value| value.as_bool().or_else(|| value.as_str()?.parse().ok());
+        let flag = self.get(name).map_or(Some(false), flag);
+        flag.ok_or_else(|| ApiError::bad(format!("{name} must be true or false")))
+    }
+
+    /// As in RabbitMQ, it may come as a string.
+    pub fn number<T: TryFrom<u64>>(&self, name: &str) -> Result<Option<T>, ApiError> {
+        let refusal = || ApiError::bad(format!("{name} must be a whole number within its range"));
+        let number = self.get(name).map(|value| {
+            let number = value.as_u64().or_else(|| value.as_str()?.parse().ok());
+            number.and_then(|it| it.try_into().ok()).ok_or_else(refusal)
+        });
+        number.transpose()
+    }
+
+    /// Empty if it is missing. RabbitMQ writes some empty objects as empty lists.
+    pub fn object(&self, name: &str) -> Result<Self, ApiError> {
+        match self.get(name) {
+            Some(Value::Object(fields)) => Ok(Self(fields.clone())),
+            Some(Value::Array(items)) if items.is_empty() => Ok(Self(Map::new())),
+            None => Ok(Self(Map::new())),
+            Some(_) => Err(ApiError::bad(format!("{name} must be an object"))),
+        }
+    }
+
+    pub fn table(&self, name: &str) -> Result<Table, ApiError> {
+        let table = table_from_json(&self.object(name)?.0);
+        table.map_err(|why| ApiError::bad(format!("{name}: {why}")))
+    }
+
+    /// Text that AMQP carries as a short string.
+    pub fn short_text(&self, name: &str) -> Result<Option<&str>, ApiError> {
+        match self.text(name)? {
+            Some(text) if text.len() > usize::from(u8::MAX) => {
+                Err(ApiError::bad(format!("{name} may have 255 bytes")))
+            }
+            text => Ok(text),
+        }
     }
 
     pub fn require<const N: usize>(&self, names: [&str; N]) -> Result<[&Value; N], ApiError> {

@@ -1,38 +1,45 @@
 //! `/api/vhost-limits` and `/api/user-limits`.
 
-use actix_web::web::{Bytes, Json, Path, ServiceConfig};
+use actix_web::web::{Json, Path, Payload};
 use serde_json::{Value, json};
 
 use super::body::Fields;
-use super::{Answer, Done, done, resource};
+use super::listing::Query;
+use super::table::Table;
+use super::{Answer, Done, Named, done};
 use crate::broker::administration::{AdministrationError, Limited};
 use crate::http::error::ApiError;
 use crate::http::login::{Administrator, LoggedIn};
 
-type Named = Path<(String, String)>;
+pub fn routes(api: &mut Table) {
+    let body = &[("value!", "integer")];
 
-pub fn routes(routes: &mut ServiceConfig) {
-    routes
-        .service(resource("/vhost-limits").get(of_vhosts))
-        .service(resource("/vhost-limits/{vhost}").get(of_vhost))
-        .service(
-            resource("/vhost-limits/{vhost}/{limit}")
-                .put(put_vhost)
-                .delete(delete_vhost),
-        )
-        .service(resource("/user-limits").get(of_users))
-        .service(resource("/user-limits/{user}").get(of_user))
-        .service(
-            resource("/user-limits/{user}/{limit}")
-                .put(put_user)
-                .delete(delete_user),
-        );
+    api.get("/vhost-limits", "List the limits of vhosts", of_vhosts)
+        .lists::<Value>();
+    api.get("/vhost-limits/{vhost}", "Show a vhost's limits", of_vhost);
+    api.put("/vhost-limits/{vhost}/{limit}", "Limit a vhost", put_vhost)
+        .body(body);
+    api.delete(
+        "/vhost-limits/{vhost}/{limit}",
+        "Lift a vhost's limit",
+        delete_vhost,
+    );
+
+    api.get("/user-limits", "List the limits of users", of_users)
+        .lists::<Value>();
+    api.get("/user-limits/{user}", "Show a user's limits", of_user);
+    api.put("/user-limits/{user}/{limit}", "Limit a user", put_user)
+        .body(body);
+    api.delete(
+        "/user-limits/{user}/{limit}",
+        "Lift a user's limit",
+        delete_user,
+    );
 }
 
-async fn of_vhosts(caller: LoggedIn) -> Json<Vec<Value>> {
+async fn of_vhosts(caller: LoggedIn, query: Query) -> Done {
     let vhosts = caller.visible_vhosts().into_iter();
-    let listings = vhosts.filter_map(|it| listing(&caller, Limited::Vhost(&it.name)).ok()?);
-    Json(listings.collect())
+    query.list_all(vhosts.filter_map(|it| listing(&caller, Limited::Vhost(&it.name)).ok()?))
 }
 
 async fn of_vhost(caller: LoggedIn, name: Path<String>) -> Answer<Vec<Value>> {
@@ -43,22 +50,18 @@ async fn of_vhost(caller: LoggedIn, name: Path<String>) -> Answer<Vec<Value>> {
     Ok(Json(listing.into_iter().collect()))
 }
 
-async fn put_vhost(Administrator(caller): Administrator, at: Named, body: Bytes) -> Done {
-    put(&caller, Limited::Vhost(&at.0), &at.1, &body).await
+async fn put_vhost(Administrator(caller): Administrator, at: Named, body: Payload) -> Done {
+    put(&caller, Limited::Vhost(&at.0), &at.1, body).await
 }
 
 async fn delete_vhost(Administrator(caller): Administrator, at: Named) -> Done {
     delete(&caller, Limited::Vhost(&at.0), &at.1).await
 }
 
-async fn of_users(caller: LoggedIn) -> Json<Vec<Value>> {
+async fn of_users(caller: LoggedIn, query: Query) -> Done {
     let users = caller.broker.users().into_iter();
     let users = users.filter(|user| may_see(&caller, &user.name));
-    Json(
-        users
-            .filter_map(|user| listing(&caller, Limited::User(&user.name)).ok()?)
-            .collect(),
-    )
+    query.list_all(users.filter_map(|user| listing(&caller, Limited::User(&user.name)).ok()?))
 }
 
 async fn of_user(caller: LoggedIn, name: Path<String>) -> Answer<Vec<Value>> {
@@ -72,8 +75,8 @@ async fn of_user(caller: LoggedIn, name: Path<String>) -> Answer<Vec<Value>> {
     ))
 }
 
-async fn put_user(Administrator(caller): Administrator, at: Named, body: Bytes) -> Done {
-    put(&caller, Limited::User(&at.0), &at.1, &body).await
+async fn put_user(Administrator(caller): Administrator, at: Named, body: Payload) -> Done {
+    put(&caller, Limited::User(&at.0), &at.1, body).await
 }
 
 async fn delete_user(Administrator(caller): Administrator, at: Named) -> Done {
@@ -94,8 +97,8 @@ fn listing(caller: &LoggedIn, of: Limited<'_>) -> Result<Option<Value>, ApiError
     }))
 }
 
-async fn put(caller: &LoggedIn, of: Limited<'_>, limit: &str, body: &[u8]) -> Done {
-    let fields = Fields::parse(body)?;
+async fn put(caller: &LoggedIn, of: Limited<'_>, limit: &str, body: Payload) -> Done {
+    let fields = Fields::read(body).await?;
     let [value] = fields.require(["value"])?;
 
     match (caller.broker.put_limit(of, limit, value).await, of) {

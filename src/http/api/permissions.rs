@@ -1,10 +1,13 @@
 //! `/api/permissions` and `/api/topic-permissions`, and their lists under users and vhosts.
 
-use actix_web::web::{Bytes, Json, Path, ServiceConfig};
+use actix_web::web::{Json, Path, Payload};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::body::Fields;
-use super::{Answer, Done, done, resource, stored};
+use super::listing::Query;
+use super::table::Table;
+use super::{Answer, Done, done, stored};
 use crate::broker::administration::{
     AdministrationError, Pattern, Permission, PermissionListing, TopicPermissionListing,
 };
@@ -25,36 +28,42 @@ struct Entry {
     exchange: Option<String>,
 }
 
-pub fn routes(routes: &mut ServiceConfig) {
+pub fn routes(api: &mut Table) {
     for start in ["", "/vhosts/{vhost}", "/users/{user}"] {
-        routes
-            .service(resource(&format!("{start}/permissions")).get(list))
-            .service(resource(&format!("{start}/topic-permissions")).get(list_topics));
+        api.get(&format!("{start}/permissions"), "List permissions", list)
+            .lists::<Value>();
+        api.get(
+            &format!("{start}/topic-permissions"),
+            "List topic permissions",
+            list_topics,
+        )
+        .lists::<Value>();
     }
 
-    let topics = |path| {
-        resource(path)
-            .get(get_topics)
-            .put(put_topic)
-            .delete(delete_topics)
-    };
-    routes
-        .service(
-            resource("/permissions/{vhost}/{user}")
-                .get(get)
-                .put(put)
-                .delete(delete),
-        )
-        .service(topics("/topic-permissions/{vhost}/{user}"))
-        .service(topics("/topic-permissions/{vhost}/{user}/{exchange}"));
+    let path = "/permissions/{vhost}/{user}";
+    api.get(path, "Show a permission", get);
+    api.put(path, "Set a permission", put).body(&[
+        ("configure!", "string"),
+        ("write!", "string"),
+        ("read!", "string"),
+    ]);
+    api.delete(path, "Take a vhost from a user", delete);
+
+    for end in ["", "/{exchange}"] {
+        let path = format!("/topic-permissions/{{vhost}}/{{user}}{end}");
+        api.get(&path, "Show topic permissions", get_topics);
+        api.put(&path, "Set a topic permission", put_topic).body(&[
+            ("exchange!", "string"),
+            ("write!", "string"),
+            ("read!", "string"),
+        ]);
+        api.delete(&path, "Delete topic permissions", delete_topics);
+    }
 }
 
-async fn list(
-    Administrator(caller): Administrator,
-    filter: Path<Filter>,
-) -> Answer<Vec<PermissionListing>> {
+async fn list(Administrator(caller): Administrator, filter: Path<Filter>, query: Query) -> Done {
     let (vhost, user) = (filter.vhost.as_deref(), filter.user.as_deref());
-    Ok(Json(caller.broker.permissions(vhost, user)?))
+    query.list_all(caller.broker.permissions(vhost, user)?)
 }
 
 async fn get(Administrator(caller): Administrator, at: Path<Entry>) -> Answer<PermissionListing> {
@@ -62,22 +71,25 @@ async fn get(Administrator(caller): Administrator, at: Path<Entry>) -> Answer<Pe
     found.pop().map(Json).ok_or(ApiError::NotFound)
 }
 
-async fn put(Administrator(caller): Administrator, at: Path<Entry>, body: Bytes) -> Done {
-    let fields = Fields::parse(&body)?;
+async fn put(Administrator(caller): Administrator, at: Path<Entry>, body: Payload) -> Done {
+    let permission = parse(&Fields::read(body).await?)?;
+    let outcome = caller
+        .broker
+        .set_permission(&at.vhost, &at.user, Some(permission));
+    stored(outcome.await.map_err(refuse_put)?)
+}
+
+pub fn parse(fields: &Fields) -> Result<Permission, ApiError> {
     let [configure, write, read] = fields.require_texts(["configure", "write", "read"])?;
     let pattern = |text| {
         Pattern::new(text).map_err(|why| ApiError::bad(format!("invalid_regexp {text:?}: {why}")))
     };
 
-    let permission = Permission {
+    Ok(Permission {
         configure: pattern(configure)?,
         write: pattern(write)?,
         read: pattern(read)?,
-    };
-    let outcome = caller
-        .broker
-        .set_permission(&at.vhost, &at.user, Some(permission));
-    stored(outcome.await.map_err(refuse_put)?)
+    })
 }
 
 async fn delete(Administrator(caller): Administrator, at: Path<Entry>) -> Done {
@@ -91,9 +103,10 @@ async fn delete(Administrator(caller): Administrator, at: Path<Entry>) -> Done {
 async fn list_topics(
     Administrator(caller): Administrator,
     filter: Path<Filter>,
-) -> Answer<Vec<TopicPermissionListing>> {
+    query: Query,
+) -> Done {
     let (vhost, user) = (filter.vhost.as_deref(), filter.user.as_deref());
-    Ok(Json(caller.broker.topic_permissions(vhost, user)?))
+    query.list_all(caller.broker.topic_permissions(vhost, user)?)
 }
 
 async fn get_topics(
@@ -115,8 +128,8 @@ async fn get_topics(
     }
 }
 
-async fn put_topic(Administrator(caller): Administrator, at: Path<Entry>, body: Bytes) -> Done {
-    let fields = Fields::parse(&body)?;
+async fn put_topic(Administrator(caller): Administrator, at: Path<Entry>, body: Payload) -> Done {
+    let fields = Fields::read(body).await?;
     let [exchange, write, read] = fields.require_texts(["exchange", "write", "read"])?;
 
     let outcome = caller

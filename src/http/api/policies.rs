@@ -1,81 +1,112 @@
 //! `/api/policies` and `/api/operator-policies`.
 
-use actix_web::web::{Bytes, Json, Path, ServiceConfig, ThinData};
+use std::future::{Ready, ready};
+
+use actix_web::web::{Json, Path, Payload};
+use actix_web::{FromRequest, HttpRequest, dev};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::body::Fields;
-use super::{Answer, Done, done, resource, stored};
+use super::listing::Query;
+use super::table::Table;
+use super::{Answer, Done, Named, done, stored};
 use crate::broker::administration::{
     ApplyTo, Pattern, Policy, PolicyKind, PolicyListing, erlang_term,
 };
 use crate::http::error::ApiError;
 use crate::http::login::LoggedIn;
 
-type Kind = ThinData<PolicyKind>;
-type Named = Path<(String, String)>;
+/// The kind of policy that a path is about.
+struct Kind(PolicyKind);
 
-pub fn routes(routes: &mut ServiceConfig) {
-    for (start, kind) in [
-        ("/policies", PolicyKind::Regular),
-        ("/operator-policies", PolicyKind::Operator),
-    ] {
-        let at = |rest| resource(&format!("{start}{rest}")).app_data(ThinData(kind));
-        routes
-            .service(at("").get(list_all))
-            .service(at("/{vhost}").get(list))
-            .service(at("/{vhost}/{name}").get(get).put(put).delete(delete));
+impl FromRequest for Kind {
+    type Error = ApiError;
+    type Future = Ready<Result<Self, ApiError>>;
+
+    fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
+        let is_operator = request
+            .match_info()
+            .as_str()
+            .starts_with("/api/operator-policies");
+        ready(Ok(Self(if is_operator {
+            PolicyKind::Operator
+        } else {
+            PolicyKind::Regular
+        })))
     }
 }
 
-async fn list_all(caller: LoggedIn, kind: Kind) -> Json<Vec<PolicyListing>> {
+pub fn routes(api: &mut Table) {
+    for start in ["/policies", "/operator-policies"] {
+        api.get(start, "List policies", list_all).lists::<Value>();
+        api.get(
+            &format!("{start}/{{vhost}}"),
+            "List a vhost's policies",
+            list,
+        )
+        .lists::<Value>();
+
+        let path = format!("{start}/{{vhost}}/{{name}}");
+        api.get(&path, "Show a policy", get);
+        api.put(&path, "Set a policy", put).body(&[
+            ("pattern!", "string"),
+            ("definition!", "object"),
+            ("priority", "number"),
+            ("apply-to", "string"),
+        ]);
+        api.delete(&path, "Delete a policy", delete);
+    }
+}
+
+async fn list_all(caller: LoggedIn, Kind(kind): Kind, query: Query) -> Done {
     let vhosts = caller.visible_vhosts().into_iter();
-    let lists = vhosts.filter_map(|vhost| caller.broker.policies(*kind, &vhost.name).ok());
-    Json(lists.flatten().collect())
+    let lists = vhosts.filter_map(|vhost| caller.broker.policies(kind, &vhost.name).ok());
+    query.list_all(lists.flatten())
 }
 
-async fn list(caller: LoggedIn, kind: Kind, vhost: Path<String>) -> Answer<Vec<PolicyListing>> {
-    let policies = caller.broker.policies(*kind, &vhost)?;
+async fn list(caller: LoggedIn, Kind(kind): Kind, vhost: Path<String>, query: Query) -> Done {
+    let policies = caller.broker.policies(kind, &vhost)?;
     caller.require_vhost(&vhost)?;
-    Ok(Json(policies))
+    query.list_all(policies)
 }
 
-async fn get(caller: LoggedIn, kind: Kind, at: Named) -> Answer<PolicyListing> {
+async fn get(caller: LoggedIn, Kind(kind): Kind, at: Named) -> Answer<PolicyListing> {
     let (vhost, name) = &*at;
-    authorize(&caller, *kind, vhost)?;
+    authorize(&caller, kind, vhost)?;
 
-    let mut policies = caller.broker.policies(*kind, vhost)?.into_iter();
+    let mut policies = caller.broker.policies(kind, vhost)?.into_iter();
     policies
         .find(|policy| policy.name == *name)
         .map(Json)
         .ok_or(ApiError::NotFound)
 }
 
-async fn put(caller: LoggedIn, kind: Kind, at: Named, body: Bytes) -> Done {
+async fn put(caller: LoggedIn, Kind(kind): Kind, at: Named, body: Payload) -> Done {
     let (vhost, name) = &*at;
-    authorize(&caller, *kind, vhost)?;
+    authorize(&caller, kind, vhost)?;
     caller.broker.vhost(vhost).map_err(|_| ApiError::NoVhost)?;
 
-    let policy = parse(&Fields::parse(&body)?)?;
-    stored(caller.broker.put_policy(*kind, vhost, name, policy).await?)
+    let policy = parse(&Fields::read(body).await?)?;
+    stored(caller.broker.put_policy(kind, vhost, name, policy).await?)
 }
 
-async fn delete(caller: LoggedIn, kind: Kind, at: Named) -> Done {
+async fn delete(caller: LoggedIn, Kind(kind): Kind, at: Named) -> Done {
     let (vhost, name) = &*at;
-    authorize(&caller, *kind, vhost)?;
+    authorize(&caller, kind, vhost)?;
 
-    caller.broker.delete_policy(*kind, vhost, name).await?;
+    caller.broker.delete_policy(kind, vhost, name).await?;
     done()
 }
 
 fn authorize(caller: &LoggedIn, kind: PolicyKind, vhost: &str) -> Result<(), ApiError> {
     match kind {
-        PolicyKind::Regular => caller.require_policymaker(vhost),
+        PolicyKind::Regular => caller.require_policymaker(Some(vhost)),
         PolicyKind::Operator => caller.require_administrator(),
     }
 }
 
-fn parse(fields: &Fields) -> Result<Policy, ApiError> {
+pub fn parse(fields: &Fields) -> Result<Policy, ApiError> {
     let invalid = |reason: String| ApiError::bad(format!("Validation failed\n\n{reason}\n"));
     let unfit = |what: &str, value| invalid(format!("{what} {}", erlang_term(value)));
     let [pattern, definition] = fields.require(["pattern", "definition"])?;

@@ -74,6 +74,7 @@ pub struct Connection {
     /// Counts bytes in the output other than deliveries, which have their own bound.
     replies_size: usize,
     deadline: Option<Instant>,
+    received_size: u64,
 }
 
 struct Slot {
@@ -104,6 +105,7 @@ impl Connection {
             partial_size: 0,
             replies_size: 0,
             deadline: None,
+            received_size: 0,
         }
     }
 
@@ -139,6 +141,7 @@ impl Connection {
         }
 
         self.count_replies(pending, 0);
+        self.received_size += (input.len() - rest.len()) as u64;
         input.len() - rest.len()
     }
 
@@ -190,7 +193,7 @@ impl Connection {
 
     fn greet(&mut self, header: &[u8; 8]) {
         if header == PROTOCOL_HEADER {
-            write_start(&self.config, &self.peer, self.output.buffer());
+            write_start(&self.broker, &self.config, &self.peer, self.output.buffer());
             self.phase = Phase::Handshake(Step::StartOk);
         } else {
             tracing::debug!(peer = %self.peer.address, "not an AMQP 0-9-1 client");
@@ -276,9 +279,13 @@ impl Connection {
             )));
         }
 
+        let usage = client.check_channel_limit()?;
+        let mut session = Session::new(client, self.tray.mailbox(number));
+        session.introduce(number);
+
         let slot = Slot {
-            _usage: client.check_channel_limit()?,
-            channel: Channel::new(client, Session::new(client, self.tray.mailbox(number))),
+            _usage: usage,
+            channel: Channel::new(client, session),
             is_touched: false,
             backlog_size: 0,
             partial_size: 0,
@@ -368,6 +375,9 @@ impl Connection {
         }
 
         self.announce_blocking();
+        if let Phase::Open(client) = &self.phase {
+            client.report_socket(self.received_size, self.output.written(), self.is_blocked);
+        }
         self.wind_down(task);
         self.count_replies(pending, 0);
         !self.touched.is_empty() || self.output.pending() > pending

@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::Config;
 use super::codec::Method;
 use super::exception::{Code, Outcome};
+use crate::broker::observation::{Introduction, keep_table};
 use crate::broker::{Broker, Client, Login, LoginError};
 use crate::message::{Table, Value};
 use crate::protocol::Peer;
 
 /// Some clients refuse to connect, or change how they behave, unless the server is this.
-const COMPATIBLE_PRODUCT: (&str, &str) = ("RabbitMQ", "4.2.5");
+pub const COMPATIBLE_PRODUCT: (&str, &str) = ("RabbitMQ", "4.2.5");
 
 const CHANNEL_MAX: u16 = 2047;
 const FRAME_MAX: u32 = 128 << 10;
@@ -21,7 +24,8 @@ const FRAME_MIN: u32 = 4096;
 /// What the client and the server have agreed on.
 #[derive(Clone, Debug)]
 pub struct Terms {
-    login: Option<Login>,
+    /// With its mechanism and the client's properties, until the connection is open.
+    login: Option<Box<(Login, Box<str>, Bytes)>>,
     pub frame_max: usize,
     pub channel_max: u16,
     pub heartbeat: Duration,
@@ -60,7 +64,7 @@ pub struct Handshake<'a> {
     pub terms: &'a mut Terms,
 }
 
-pub fn write_start(config: &Config, peer: &Peer, output: &mut Vec<u8>) {
+pub fn write_start(broker: &Broker, config: &Config, peer: &Peer, output: &mut Vec<u8>) {
     let mut capabilities = Table::default();
     for capability in [
         "publisher_confirms",
@@ -76,10 +80,14 @@ pub fn write_start(config: &Config, peer: &Peer, output: &mut Vec<u8>) {
         capabilities.insert(capability, Value::Bool(true));
     }
 
+    let cluster_name = broker.given_cluster_name();
     let mut server_properties = Table::default();
     server_properties.insert("capabilities", Value::Table(capabilities));
     for (name, text) in [
-        ("cluster_name", &*config.node_name),
+        (
+            "cluster_name",
+            cluster_name.as_deref().unwrap_or(&config.node_name),
+        ),
         ("product", COMPATIBLE_PRODUCT.0),
         ("version", COMPATIBLE_PRODUCT.1),
         ("platform", "Rust"),
@@ -119,7 +127,9 @@ impl Handshake<'_> {
                 },
             ) => {
                 self.note_capabilities(&client_properties);
-                self.terms.login = Some(self.log_in(mechanism, response)?);
+                let login = self.log_in(mechanism, response)?;
+                let mechanism = String::from_utf8_lossy(mechanism).into();
+                self.terms.login = Some((login, mechanism, keep_table(&client_properties)).into());
 
                 let tune = Method::ConnectionTune {
                     channel_max: CHANNEL_MAX,
@@ -150,11 +160,7 @@ impl Handshake<'_> {
                 *self.step = Step::Open;
             }
             (Step::Open, Method::ConnectionOpen { virtual_host }) => {
-                let login = self.terms.login.as_ref();
-                let login = login.ok_or_else(|| Code::AccessRefused.with("not logged in"))?;
-                let client = self
-                    .broker
-                    .connect(login, &String::from_utf8_lossy(virtual_host))?;
+                let client = self.open(&String::from_utf8_lossy(virtual_host))?;
                 Method::ConnectionOpenOk.write_frame(0, output);
                 return Ok(Some(client));
             }
@@ -164,6 +170,27 @@ impl Handshake<'_> {
             }
         }
         Ok(None)
+    }
+
+    fn open(&mut self, vhost: &str) -> Outcome<Client> {
+        let login = self.terms.login.take();
+        let (login, mechanism, client_properties) =
+            *login.ok_or_else(|| Code::AccessRefused.with("not logged in"))?;
+
+        let client = self.broker.connect(&login, vhost)?;
+        client.introduce(Introduction {
+            protocol: "AMQP 0-9-1".into(),
+            peer: self.peer.address,
+            host: self.config.host.clone(),
+            port: self.config.port,
+            has_tls: self.config.has_tls,
+            mechanism,
+            heartbeat_s: self.terms.heartbeat.as_secs(),
+            frame_max: self.terms.frame_max,
+            channel_max: self.terms.channel_max,
+            client_properties,
+        });
+        Ok(client)
     }
 
     fn note_capabilities(&mut self, properties: &Table) {

@@ -194,6 +194,7 @@ impl Channel {
                     is_exclusive: exclusive,
                     is_auto_delete: auto_delete,
                     arguments,
+                    home: None,
                 };
                 self.start(no_wait, async move |client| {
                     declare_queue(client, declaration, passive, channel).await
@@ -283,6 +284,8 @@ impl Channel {
             }
             Method::BasicQos { prefetch_count, .. } => {
                 self.prefetch = prefetch_count.into();
+                self.session
+                    .report_modes(|modes| modes.prefetch = self.prefetch);
                 frames.method(&Method::BasicQosOk);
                 Ok(None)
             }
@@ -302,6 +305,7 @@ impl Channel {
                 );
 
                 let id = self.session.subscribe(&queue, subscription, &arguments)?;
+                self.session.introduce_consumer(id, &tag, &arguments);
                 self.consumer_tags.insert(id, tag.clone());
                 self.consumers.insert(tag, id);
                 Ok(Some(Busy::Consume { id, no_wait }))

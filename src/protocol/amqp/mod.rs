@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::actor::serve;
+pub use self::handshake::COMPATIBLE_PRODUCT;
 
 pub struct Config {
     /// What the server proposes. The client decides.
@@ -21,4 +22,8 @@ pub struct Config {
     pub busy_poll: bool,
     pub message_size_max: usize,
     pub node_name: Arc<str>,
+    /// The listener, as a connection's name gives it.
+    pub host: Arc<str>,
+    pub port: u16,
+    pub has_tls: bool,
 }

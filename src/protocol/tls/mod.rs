@@ -40,6 +40,10 @@ impl Tls {
         self.credentials.store(credentials.into());
     }
 
+    pub fn expiry(&self) -> (std::time::SystemTime, String) {
+        self.credentials.load().expiry()
+    }
+
     /// For a server that does its own accepting, and logs nobody in by certificate. So it asks for
     /// one only if clients must have one.
     pub fn lasting_config(&self) -> Result<ServerConfig, rustls::Error> {

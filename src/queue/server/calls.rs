@@ -117,6 +117,10 @@ impl Server {
                 self.note_holder(log, channel);
                 return None;
             }
+            Call::Browse(wish) => {
+                self.start_browsing(channel, wish);
+                return None;
+            }
             Call::Purge => {
                 let (purged, kept) = (
                     self.dispatcher.ready.take_all(),

@@ -57,7 +57,15 @@ impl DeadLetters {
 
     /// Whether some have yet to finish their first try.
     pub fn are_under_way(&self) -> bool {
-        self.all.count() > self.kept.count() + self.retrying.count()
+        self.all.count() > self.kept_count()
+    }
+
+    pub fn kept_count(&self) -> u64 {
+        self.kept.count() + self.retrying.count()
+    }
+
+    pub fn contains(&self, position: Position) -> bool {
+        self.all.contains(position)
     }
 
     pub fn note_death(&mut self, positions: Range<Position>) {
@@ -108,11 +116,16 @@ impl Server {
             return;
         }
 
-        self.count_dead(reason, runs.iter().map(|run| run.end - run.start).sum());
-        match self.profile.settings.dead_letters {
-            Some(_) => self.move_out(log, runs, Some(reason)),
-            None => self.remove(log, runs),
+        let count = runs.iter().map(|run| run.end - run.start).sum();
+        self.count_dead(reason, count);
+        if self.profile.settings.dead_letters.is_some() {
+            return self.move_out(log, runs, Some(reason));
         }
+
+        self.profile.context.metrics.dropped.inc_by(count);
+        let steward = self.profile.steward.as_ref();
+        steward.inspect(|steward| steward.note_dropped(reason, count));
+        self.remove(log, runs);
     }
 
     pub(super) fn move_out(&mut self, log: &mut QueueLog, runs: Runs, reason: Option<Reason>) {

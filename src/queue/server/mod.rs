@@ -7,6 +7,7 @@ mod dead_letters;
 mod intake;
 mod life;
 mod limits;
+mod looking;
 mod settling;
 mod single_active;
 mod timekeeping;
@@ -25,6 +26,7 @@ use self::dead_letters::DeadLetters;
 use self::intake::Publish;
 use self::life::Life;
 pub use self::life::{Conditions, Refusal};
+use self::looking::Looking;
 use self::timekeeping::Timekeeping;
 use super::arrivals::Arrivals;
 use super::dispatch::{Dispatcher, Outgoing, Pass, Ready, Time};
@@ -86,6 +88,7 @@ pub struct Server {
     salt: u64,
     active: Option<ConsumerKey>,
     life: Life,
+    looking: Looking,
     /// When there is next something to do, even if nothing happens.
     next_poll_at: Option<Instant>,
 }
@@ -174,6 +177,7 @@ impl Server {
             salt: profile.context.host.random.next_u64(),
             active: summary.active,
             life: Life::default(),
+            looking: Looking::default(),
             next_poll_at: None,
             profile,
         };
@@ -360,6 +364,7 @@ impl Server {
         self.tend(log);
 
         let has_more = self.release_waiting(log, context) | self.mark.poll(log, context);
+        self.serve_browsers(log);
         let has_new_mover = self.ship_dead_letters(log);
         self.delete_if_spent(log);
         has_more || has_new_mover || log.has_applied()

@@ -76,6 +76,12 @@ impl MessageStore {
             .flat_map(move |lane| lane.live.within(bounds.clone()))
     }
 
+    /// In each lane, the first run of live messages from a position on.
+    pub fn heads(&self, from: Position) -> impl Iterator<Item = Range<Position>> {
+        let lanes = self.lanes.iter();
+        lanes.filter_map(move |lane| lane.live.within(from..Position::MAX).next())
+    }
+
     pub fn has_live_within(&self, bounds: Range<Position>) -> bool {
         self.live_within(bounds).next().is_some()
     }

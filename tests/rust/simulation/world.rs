@@ -428,6 +428,7 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
     host.clock = Arc::new(machine.borrow().clock.clone());
     let config = broker::Config {
         limits: LIMITS,
+        premises: Default::default(),
         cluster: warren_cluster::Config {
             name: name.into(),
             bind: ([0, 0, 0, 0], CLUSTER_PORT).into(),
@@ -454,6 +455,9 @@ async fn run_node(name: &str, machine: Rc<RefCell<Machine>>, seed: u64) -> turmo
         busy_poll: false,
         message_size_max: 1 << 20,
         node_name: name.into(),
+        host: name.into(),
+        port: 5672,
+        has_tls: false,
     });
     let served = broker.clone();
     let serve = move |admission| amqp::serve(served.clone(), config.clone(), admission);

@@ -1,23 +1,14 @@
 //! `/api/cluster`: the state of the cluster, and the life cycle of its nodes.
-//!
-//! Whatever changes something is a POST with a JSON content type. A browser sends no such request
-//! for another site's page without asking first, and nothing here says yes.
 
 use std::collections::BTreeSet;
 
-use actix_web::ResponseError;
-use actix_web::web::{self, Json, JsonConfig};
+use actix_web::web::Json;
 use serde::Deserialize;
 
-use super::api::resource;
-use super::error::ApiError;
-use super::login::{Administrator, LoggedIn};
+use super::Answer;
+use super::table::Table;
 use crate::broker::operations::{ClusterStatus, Drained, Forgetting, Recovery};
-
-/// Room to confirm 200,000 queues by their ids.
-const BODY_SIZE_MAX: usize = 4 << 20;
-
-type Answer<T> = Result<Json<T>, ApiError>;
+use crate::http::login::{Administrator, LoggedIn};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,18 +31,22 @@ struct Recover {
     confirm: Option<BTreeSet<String>>,
 }
 
-pub fn routes(routes: &mut web::ServiceConfig) {
-    let bodies = JsonConfig::default()
-        .limit(BODY_SIZE_MAX)
-        .error_handler(|error, _| ApiError::Body(error).into());
-
-    routes
-        .app_data(bodies)
-        .service(resource("/cluster").get(status))
-        .service(resource("/cluster/drain").post(drain))
-        .service(resource("/cluster/forget").post(forget))
-        .service(resource("/cluster/recover").post(recover))
-        .default_service(web::to(async || ApiError::NotFound.error_response()));
+pub fn routes(api: &mut Table) {
+    api.get(
+        "/cluster",
+        "Show the nodes, and the mirrored queues with their replicas",
+        status,
+    );
+    api.post("/cluster/drain", "Move a node's leaders away", drain)
+        .body(&[("node!", "string"), ("undo", "boolean")]);
+    api.post("/cluster/forget", "Forget a node that is gone", forget)
+        .body(&[("node!", "string"), ("confirm", "array")]);
+    api.post(
+        "/cluster/recover",
+        "Recover the queues that have lost their majority",
+        recover,
+    )
+    .body(&[("confirm", "array")]);
 }
 
 async fn status(caller: LoggedIn) -> Answer<ClusterStatus> {

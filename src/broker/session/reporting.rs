@@ -1,0 +1,103 @@
+//! What a session shows of itself to operators: its card, and its part in the meters.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::Session;
+use crate::broker::observation::{
+    ChannelCard, ChannelModes, ConsumerCard, ConsumerTerms, Count, keep_table,
+};
+use crate::message::Table;
+use crate::queue::{ConsumerId, QueueId};
+
+impl Session {
+    /// Lists it under its connection.
+    pub fn introduce(&mut self, number: u16) {
+        if let Some(connection) = self.client.card.get() {
+            let card = Arc::new(ChannelCard {
+                number,
+                ..ChannelCard::default()
+            });
+            connection.channels.lock().insert(self.id, card.clone());
+            self.client.broker.metrics.channels.inc();
+            self.card = Some(card);
+        }
+    }
+
+    pub(super) fn withdraw(&mut self) {
+        if let Some((connection, _)) = self.client.card.get().zip(self.card.take()) {
+            connection.channels.lock().remove(&self.id);
+            self.client.broker.metrics.channels.dec();
+        }
+    }
+
+    pub fn introduce_consumer(&mut self, id: ConsumerId, tag: &[u8], arguments: &Table) {
+        let Some((channel, consumer)) =
+            self.card.as_ref().zip(self.consuming.consumers.get_mut(id))
+        else {
+            return;
+        };
+        let Some(attachment) = self.attachments.get(&consumer.queue) else {
+            return;
+        };
+
+        let card = Arc::new(ConsumerCard {
+            terms: ConsumerTerms {
+                tag: String::from_utf8_lossy(tag).into(),
+                queue: consumer.queue,
+                queue_name: attachment.queue.record.name.clone(),
+                subscription: consumer.subscription,
+                arguments: keep_table(arguments),
+            },
+            unsettled: AtomicU64::new(0),
+        });
+        channel.consumers.lock().insert(id, card.clone());
+        consumer.card = Some(card);
+    }
+
+    pub(super) fn withdraw_consumer(&self, id: ConsumerId) {
+        if let Some(card) = &self.card {
+            card.consumers.lock().remove(&id);
+        }
+    }
+
+    pub fn report_modes(&self, change: impl FnOnce(&mut ChannelModes)) {
+        if let Some(card) = &self.card {
+            change(&mut card.modes.lock());
+        }
+    }
+
+    #[inline]
+    pub(super) fn report_backlog(&self) {
+        if let Some(card) = &self.card {
+            let unconfirmed = self.publishing.confirms.as_ref().map_or(0, |it| it.len());
+            card.unconfirmed.store(unconfirmed, Ordering::Relaxed);
+            (card.unsettled).store(self.consuming.unsettled.count(), Ordering::Relaxed);
+        }
+    }
+
+    /// Counts for the channel and its vhost.
+    #[inline]
+    pub fn count(&self, count: Count, amount: u64) {
+        let channel = self.card.iter().map(|card| &card.meter);
+        let vhost = self.client.meters.iter().map(|meters| &meters.all);
+        channel
+            .chain(vhost)
+            .for_each(|meter| meter.add(count, amount));
+    }
+
+    /// Counts for a queue too.
+    #[inline]
+    pub(super) fn count_with(&self, queue: QueueId, count: Count, amount: u64) {
+        self.count(count, amount);
+        if let Some(attachment) = self.attachments.get(&queue) {
+            attachment.queue.meter.add(count, amount);
+        }
+    }
+
+    #[cold]
+    pub(super) fn count_unroutable(&self, amount: u64) {
+        self.client.broker.metrics.unroutable.inc_by(amount);
+        self.count(Count::Unroutable, amount);
+    }
+}

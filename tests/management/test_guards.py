@@ -36,7 +36,7 @@ def test_token_works_on_every_node_until_the_password_changes(cluster):
         assert whoami(cluster[1], forged) == 401
     assert Api(cluster[1]).call("POST", "login", authorization=f"Bearer {token}")[0] == 401
 
-    cluster[2].stop()
+    cluster[2].terminate()
     cluster[2].settings["clock_skew"] = 9 * 3600
     assert whoami(cluster[2].start()) == 401
 

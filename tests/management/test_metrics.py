@@ -56,6 +56,6 @@ def test_remote_caller_sees_names_only_as_a_monitor_or_by_the_setting(fleet):
     for login in ["management:secret", "monitoring:wrong"]:
         assert Api(node, login).send("GET", "/metrics")[0] == 401
 
-    node.stop()
+    node.terminate()
     node.settings["metrics_public"] = "true"
     assert named(node.start(), **PROXIED) == {"private": "0"}

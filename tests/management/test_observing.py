@@ -168,7 +168,7 @@ def test_age_and_browsing_reach_messages_on_disk_after_a_restart(fleet, clients)
     api.put("queues/%2F/deep", {"durable": True})
     clients.fill(node.amqp, "deep", numbered(8000, size=1000))
     first_at = api.get("queues/%2F/deep/messages?count=1")[0]["published_at"]
-    node.stop()
+    node.terminate()
     node.start()
 
     assert wait_until(lambda: api.get("queues/%2F/deep").get("oldest_message_age"), "an age") > 0

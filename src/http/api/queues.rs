@@ -15,7 +15,7 @@ use crate::broker::{Broker, Conditions, QueueDeclaration};
 use crate::http::error::ApiError;
 use crate::http::login::LoggedIn;
 
-const QUERY: Schema = &[("problems", "boolean"), ("disable_stats", "boolean")];
+const QUERY: Schema = &[("problems", "boolean")];
 
 pub fn routes(api: &mut Table) {
     for path in ["/queues", "/queues/detailed", "/queues/{vhost}"] {

@@ -153,10 +153,19 @@ class WarrenNode(Node):
 
     def status(self) -> Any:
         """The cluster's nodes and mirrored queues, as this node sees them."""
+        return json.loads(self.request("/api/cluster"))
+
+    def request(self, path: str, body: Any = None) -> bytes:
+        """A GET, or with a body a POST."""
         login = {"Authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}"}
         with closing(http.client.HTTPConnection(LOOPBACK, 15672 + self.offset)) as connection:
-            connection.request("GET", "/api/cluster", headers=login)
-            return json.load(connection.getresponse())
+            connection.request("POST" if body else "GET", path, body and json.dumps(body), login)
+            response = connection.getresponse()
+            answer = response.read()
+
+        if response.status >= http.client.BAD_REQUEST:
+            raise RunError(f"{path} answered {response.status}: {answer[:200]!r}")
+        return answer
 
     def pid(self) -> int:
         if self.process is None:

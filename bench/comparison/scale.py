@@ -12,6 +12,7 @@ from typing import Any
 
 from . import probes, running
 from .brokers import Cluster, RunError, Warren, WarrenNode
+from .observing import observed
 from .probes import Figures, Trial
 from .table import format_value
 
@@ -168,5 +169,11 @@ def main() -> int:
     busy = scenarios.add_parser("saturation", help="fails if overload is taken for a death")
     busy.add_argument("minutes", type=float, nargs="?", default=5, help="default: 5")
     busy.set_defaults(scenario=saturation)
+
+    watched = scenarios.add_parser("observed", help="time the API and scrapes over many queues")
+    watched.add_argument("queues", type=int, nargs="?", default=10_000, help="default: 10000")
+    watched.add_argument("--nodes", type=int, default=3, help="default: 3")
+    watched.add_argument("--pairs", type=int, default=7, help="of runs (default: 7)")
+    watched.set_defaults(scenario=observed)
 
     return running.run(run, parser.parse_args())

@@ -57,8 +57,8 @@ impl ApiError {
         Self::BadRequest(reason.into())
     }
 
-    /// RabbitMQ publishes and gets through a channel, and calls most of its errors bad requests.
-    pub fn of_channel(error: Error) -> Self {
+    /// RabbitMQ calls a publish that its channel refuses a bad request, even for want of a right.
+    pub fn of_publish(error: Error) -> Self {
         match Self::from(error) {
             refusal if refusal.kind().0 == StatusCode::UNAUTHORIZED => {
                 Self::bad(refusal.to_string())

@@ -1,4 +1,4 @@
-"""The same calls on RabbitMQ and on Warren give the same statuses, and the fields that tools read."""
+"""The same calls on RabbitMQ and on Warren give the same statuses, and fields that tools read."""
 
 import json
 import subprocess
@@ -14,7 +14,12 @@ from harness.waiting import wait_for_value
 pytestmark = [pytest.mark.needs_all("RabbitMQ"), pytest.mark.timeout(60, func_only=True)]
 
 MESSAGE = {"routing_key": "q", "properties": {}, "payload": "hi", "payload_encoding": "string"}
-PROPERTIES = {"delivery_mode": 2, "timestamp": 7, "type": "t", "headers": {"a": [1, 1.5, {"b": True}]}}
+PROPERTIES = {
+    "delivery_mode": 2,
+    "timestamp": 7,
+    "type": "t",
+    "headers": {"a": [1, 1.5, {"b": True}]},
+}
 GET = {"count": 5, "ackmode": "ack_requeue_true", "encoding": "auto"}
 POLICY = {"pattern": "^q$", "definition": {"max-length": 100}}
 NOTHING = {"configure": "", "write": "", "read": ""}
@@ -49,7 +54,7 @@ CALLS = [
     ("PUT", "exchanges/v/x", {"type": "topic", "durable": True}),
     ("PUT", "exchanges/v/x", {"type": "fanout"}, "reason"),
     ("PUT", "exchanges/v/inner", {"internal": True, "arguments": {"alternate-exchange": "x"}}),
-    ("PUT", "exchanges/v/y", {"type": "none"}, "reason"),
+    ("PUT", "exchanges/v/y", {"type": "unheard-of"}, "reason"),
     ("PUT", "exchanges/v/amq.y", {"type": "direct"}),
     ("GET", "exchanges/v", None, EXCHANGE),
     ("GET", "exchanges/v/amq.default", None, EXCHANGE),
@@ -68,7 +73,12 @@ CALLS = [
     ("DELETE", "bindings/v/e/x/q/q/~", None),
     ("POST", "exchanges/v/amq.default/publish", {**MESSAGE, "properties": PROPERTIES}, "routed"),
     ("POST", "queues/v/q/get", GET, f"{FETCHED} properties"),
-    ("POST", "exchanges/v/x/publish", {**MESSAGE, "routing_key": "k", "payload": "/w==", "payload_encoding": "base64"}, "routed"),
+    (
+        "POST",
+        "exchanges/v/x/publish",
+        {**MESSAGE, "routing_key": "k", "payload": "/w==", "payload_encoding": "base64"},
+        "routed",
+    ),
     ("POST", "exchanges/v/x/publish", MESSAGE, "routed"),
     ("POST", "exchanges/v/x/publish", {}),
     ("POST", "exchanges/v/inner/publish", MESSAGE),
@@ -131,9 +141,24 @@ CALLS = [
 GUARDED = [
     *[
         ("GET", path, None)
-        for path in """queues/v queues/v/q exchanges/v bindings/v vhosts/v consumers/v nodes overview
-        connections channels vhosts/v/connections definitions global-parameters parameters
-        cluster-name health/checks/alarms""".split()
+        for path in [
+            "queues/v",
+            "queues/v/q",
+            "exchanges/v",
+            "bindings/v",
+            "vhosts/v",
+            "consumers/v",
+            "nodes",
+            "overview",
+            "connections",
+            "channels",
+            "vhosts/v/connections",
+            "definitions",
+            "global-parameters",
+            "parameters",
+            "cluster-name",
+            "health/checks/alarms",
+        ]
     ],
     ("PUT", "queues/v/new", {}),
     ("PUT", "exchanges/v/new", {}),
@@ -170,13 +195,16 @@ def outcome(api, method, path, body, fields=""):
 @pytest.fixture
 def both(rabbitmq, node):
     yield rabbitmq, node
-    Api(rabbitmq).call("DELETE", "vhosts/v")
+    for vhost in ["v", "live"]:
+        Api(rabbitmq).call("DELETE", f"vhosts/{vhost}")
 
 
 def test_calls_and_access_rules_match(both):
     def play(broker):
         api = Api(broker)
-        outcomes = {f"{number} {call[:2]}": outcome(api, *call) for number, call in enumerate(CALLS)}
+        outcomes = {
+            f"{number} {call[:2]}": outcome(api, *call) for number, call in enumerate(CALLS)
+        }
 
         for tag in ["management", "policymaker", "monitoring", "administrator"]:
             api.add_user(tag, tags=tag, vhost=None)
@@ -189,15 +217,18 @@ def test_calls_and_access_rules_match(both):
         return outcomes
 
     expected, found = map(play, both)
-    assert [(call, it, found[call]) for call, it in expected.items() if it != found[call]] == []
+    differing = [call for call in expected if expected[call] != found[call]]
+    assert not differing, "\n".join(f"{it}: {expected[it]} != {found[it]}" for it in differing)
 
 
 def test_figures_of_live_clients_match(both, clients):
     def connect(broker):
         api = Api(broker)
-        api.put("vhosts/v")
-        api.put("policies/v/p", POLICY)
-        channel = clients.channel(broker.amqp, virtual_host="v", client_properties={"connection_name": "c"})
+        api.put("vhosts/live")
+        api.put("policies/live/p", POLICY)
+        channel = clients.channel(
+            broker.amqp, virtual_host="live", client_properties={"connection_name": "c"}
+        )
         channel.confirm_delivery()
         channel.queue_declare("q", durable=True)
         channel.queue_bind("q", "amq.fanout")
@@ -210,7 +241,9 @@ def test_figures_of_live_clients_match(both, clients):
 
     def figures(broker):
         api = Api(broker)
-        stats = " ".join(f"message_stats.{name}" for name in "publish deliver deliver_get ack".split())
+        stats = " ".join(
+            f"message_stats.{name}" for name in ["publish", "deliver", "deliver_get", "ack"]
+        )
         depths = "messages messages_ready messages_unacknowledged"
         connection = """user vhost protocol state ssl channels auth_mechanism peer_host timeout
             frame_max channel_max user_provided_name client_properties.product type"""
@@ -222,12 +255,12 @@ def test_figures_of_live_clients_match(both, clients):
         return [
             pick(api.get(path), fields)
             for path, fields in [
-                ("queues/v/q", f"{depths} {stats} consumers policy effective_policy_definition"),
-                ("vhosts/v", f"{depths} {stats} message_stats.confirm"),
-                ("exchanges/v/amq.fanout", "message_stats.publish_in message_stats.publish_out"),
-                ("vhosts/v/connections", connection),
-                ("vhosts/v/channels", f"{channel} {stats}"),
-                ("consumers/v", consumer),
+                ("queues/live/q", f"{depths} {stats} consumers policy effective_policy_definition"),
+                ("vhosts/live", f"{depths} {stats} message_stats.confirm"),
+                ("exchanges/live/amq.fanout", "message_stats.publish_in message_stats.publish_out"),
+                ("vhosts/live/connections", connection),
+                ("vhosts/live/channels", f"{channel} {stats}"),
+                ("consumers/live", consumer),
             ]
         ]
 
@@ -237,7 +270,7 @@ def test_figures_of_live_clients_match(both, clients):
     wait_for_value(lambda: figures(rabbitmq), figures(node), "RabbitMQ's figures", timeout_s=30)
 
     for broker in both:
-        (connection,) = Api(broker).get("vhosts/v/connections")
+        (connection,) = Api(broker).get("vhosts/live/connections")
         Api(broker).delete(f"connections/{segment(connection['name'])}")
 
 
@@ -255,7 +288,10 @@ def test_each_imports_what_the_other_exports(both, fleet):
         file = api.get("definitions")
         file["vhosts"] = pick(file["vhosts"], "name metadata.default_queue_type")
         lists = {name: items for name, items in file.items() if isinstance(items, list)}
-        return {name: sorted(json.dumps(it, sort_keys=True) for it in items) for name, items in lists.items()}
+        return {
+            name: sorted(json.dumps(it, sort_keys=True) for it in items)
+            for name, items in lists.items()
+        }
 
     expected = sections(rabbitmq)
     assert node.call("POST", "definitions", rabbitmq.get("definitions")) == (204, None)
@@ -271,7 +307,15 @@ def test_rabbitmqadmin_works(node, tmp_path):
     (script,) = peer.PEERS.glob("rabbit/lib/rabbitmq/plugins/*/priv/www/cli/rabbitmqadmin")
 
     def run(line):
-        command = [sys.executable, script, "-H", node.http[0], "-P", str(node.http[1]), *line.split()]
+        command = [
+            sys.executable,
+            script,
+            "-H",
+            node.http[0],
+            "-P",
+            str(node.http[1]),
+            *line.split(),
+        ]
         done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
         assert done.returncode == 0, (line, done.stderr)
         return done.stdout
@@ -289,7 +333,12 @@ def test_rabbitmqadmin_works(node, tmp_path):
         run(line)
     assert "Message published" in run("publish exchange=x routing_key=a.b payload=hello")
     assert "hello" in run("get queue=q")
-    assert run("-f tsv -q list queues name type messages policy").split() == ["q", "quorum", "1", "p"]
+    assert run("-f tsv -q list queues name type messages policy").split() == [
+        "q",
+        "quorum",
+        "1",
+        "p",
+    ]
 
     lists = """connections channels consumers exchanges queues bindings users vhosts permissions
         nodes parameters policies operator_policies vhost_limits"""

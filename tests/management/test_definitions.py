@@ -79,7 +79,10 @@ def test_file_as_editors_and_forms_send_it(node, clients):
     assert api.call("POST", "definitions?dry_run=true", saved)[0] == 204
     assert len(api.get("vhosts")) == 1
 
-    assert api.call("POST", "definitions", form, content_type="multipart/form-data; boundary=b")[0] == 204
+    assert (
+        api.call("POST", "definitions", form, content_type="multipart/form-data; boundary=b")[0]
+        == 204
+    )
     assert_is_imported(node, clients)
 
 
@@ -88,7 +91,11 @@ def test_bad_file_is_refused_whole_and_names_its_entry(node):
     before = api.get("definitions")
 
     for sections, start, cause in [
-        ({"queues": [in_shop(name="b", arguments={"x-expires": 0})]}, 'queues[1] "b" in "shop"', "x-expires"),
+        (
+            {"queues": [in_shop(name="b", arguments={"x-expires": 0})]},
+            'queues[1] "b" in "shop"',
+            "x-expires",
+        ),
         ({"queues": [in_shop(name="b", type="quorum")]}, "queues[1]", "non-durable"),
         ({"queues": [{"name": "b"}]}, 'queues[1] "b"', "no vhost"),
         ({"queues": [7]}, "queues[1]", "object"),
@@ -114,7 +121,9 @@ def test_all_that_is_left_out_is_reported(node, clients):
         exchanges=[in_shop(name="later", type="x-unheard-of")],
         bindings=[binding("later", "orders")],
         parameters=[in_shop(component="shovel", name="s", value={})],
-        policies=[in_shop(name="f", pattern="^f", definition={"federation-upstream": "a", "expires": 9})],
+        policies=[
+            in_shop(name="f", pattern="^f", definition={"federation-upstream": "a", "expires": 9})
+        ],
         novelties=[],
     )
 

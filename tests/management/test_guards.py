@@ -56,7 +56,15 @@ def test_tenant_sees_nothing_of_another_vhost(node, clients):
     Inbox(clients.channel(node.amqp), "hidden").take(1)
     app, (connection,) = Api(node, "app:secret"), api.get("connections")
 
-    for path in "queues bindings connections channels consumers parameters history".split():
+    for path in [
+        "queues",
+        "bindings",
+        "connections",
+        "channels",
+        "consumers",
+        "parameters",
+        "history",
+    ]:
         assert all(it.get("publish_rate") == 0 for it in app.get(path)), path
     assert {it["vhost"] for it in app.get("exchanges")} == {"shop"}
     assert app.get("overview")["queue_totals"]["messages"] == 0
@@ -99,7 +107,11 @@ def test_bad_bodies_are_refused_with_their_cause_and_change_nothing(fleet, clien
         (("DELETE", "queues/%2F/q?if-empty=yes"), 400, "if-empty must be true or false"),
         (("POST", PUBLISH, {**MESSAGE, "payload": "x" * 1001}), 400, "max size 1000"),
         (("POST", PUBLISH, {**MESSAGE, "routing_key": "k" * 256}), 400, "255 bytes"),
-        (("POST", PUBLISH, {**MESSAGE, "payload": "!", "payload_encoding": "base64"}), 400, "base64"),
+        (
+            ("POST", PUBLISH, {**MESSAGE, "payload": "!", "payload_encoding": "base64"}),
+            400,
+            "base64",
+        ),
         (("POST", PUBLISH, having(priority=256)), 400, "priority"),
         (("POST", PUBLISH, having(expiration="soon")), 400, "expiration"),
         (("POST", PUBLISH, having(user_id="other")), 400, "user_id"),
@@ -136,7 +148,9 @@ def test_import_keeps_exchange_and_key_and_says_which_messages_did_not_fit(node,
 
 def test_every_documented_operation_exists_and_needs_a_login(node):
     document = Api(node, None).get("openapi.json")
-    operations = [(method, path) for path, methods in document["paths"].items() for method in methods]
+    operations = [
+        (method, path) for path, methods in document["paths"].items() for method in methods
+    ]
     assert ("get", "/api/queues/{vhost}/{name}") in operations
 
     for method, path in operations:

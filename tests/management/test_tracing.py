@@ -39,18 +39,29 @@ def test_trace_follows_a_message_across_nodes_with_its_traceparent(cluster, clie
     home.queue_bind("work", "amq.topic", "job.*")
     of_queue, of_exchange = Trace(api, queue="work"), Trace(api, exchange="amq.topic")
 
-    publisher, inbox = clients.publisher(cluster[1].amqp), Inbox(clients.channel(cluster[2].amqp), "work")
+    publisher, inbox = (
+        clients.publisher(cluster[1].amqp),
+        Inbox(clients.channel(cluster[2].amqp), "work"),
+    )
     publish(publisher, "other", [b"unrelated"])
     for key, body in [("nowhere", b"lost"), ("job.a", b"good"), ("job.b", b"bad")]:
-        publisher.basic_publish("amq.topic", key, body, persistent(headers={"traceparent": TRACEPARENT}))
+        publisher.basic_publish(
+            "amq.topic", key, body, persistent(headers={"traceparent": TRACEPARENT})
+        )
     good, bad = inbox.take(2)
     inbox.channel.basic_ack(good.tag)
     inbox.channel.basic_reject(bad.tag, requeue=False)
 
     start = [("published", None), ("routed", "work"), ("delivered", "work")]
     for events in [of_queue.take(9), of_exchange.take(11)]:
-        assert sorted(steps(events, "good"), key=str) == sorted([*start, ("acked", "work")], key=str)
-        assert set(steps(events, "bad")) == {*start, ("rejected", "work"), ("dead_lettered", "work")}
+        assert sorted(steps(events, "good"), key=str) == sorted(
+            [*start, ("acked", "work")], key=str
+        )
+        assert set(steps(events, "bad")) == {
+            *start,
+            ("rejected", "work"),
+            ("dead_lettered", "work"),
+        }
         assert steps(events, "unrelated") == []
         assert {it["node"] for it in events} == {node.name for node in cluster}
     assert steps(events, "lost") == [("published", None), ("unroutable", None)]

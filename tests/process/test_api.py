@@ -68,7 +68,11 @@ def test_bad_requests_are_refused_and_change_nothing(node):
         ("users/app", b"{", bad("not_json: EOF while parsing an object at line 1 column 1")),
         ("users/app", b"[]", bad("not_json: an object is needed")),
         ("users/app", "{}".encode("utf-16"), bad("not_json: the text is not UTF-8")),
-        ("users/app", b"[" * 10_000, bad("not_json: recursion limit exceeded at line 1 column 128")),
+        (
+            "users/app",
+            b"[" * 10_000,
+            bad("not_json: recursion limit exceeded at line 1 column 128"),
+        ),
         ("users/app", {"password": "p"}, bad("tags_not_present")),
         ("users/app", {"password_hash": "!!", "tags": ""}, bad(["not_base64", "!!"])),
         ("users/app", {"password": 1, "tags": ""}, bad("password must be a string")),

@@ -179,12 +179,7 @@ impl Connection {
 impl Which {
     fn choose(self, caller: &LoggedIn) -> Result<Choice, ApiError> {
         let own = &*caller.login.user;
-        if let Some(vhost) = &self.vhost {
-            caller.broker.vhost(vhost)?;
-            caller
-                .require_monitor()
-                .or_else(|_| caller.require_vhost(vhost))?;
-        }
+        caller.vhosts_to_list(self.vhost.as_deref())?;
         if self.user.as_deref().is_some_and(|user| user != own) {
             caller.require_monitor()?;
         }

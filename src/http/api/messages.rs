@@ -176,7 +176,7 @@ async fn confirmed<T>(publish: impl Future<Output = Result<T, Error>>) -> Result
     let outcome = tokio::time::timeout(CONFIRM_PATIENCE, publish).await;
     outcome
         .map_err(|_| ApiError::Unconfirmed)?
-        .map_err(ApiError::of_channel)
+        .map_err(ApiError::of_publish)
 }
 
 async fn get(caller: LoggedIn, at: Named, body: Payload) -> Answer<Vec<Value>> {
@@ -206,13 +206,7 @@ async fn get(caller: LoggedIn, at: Named, body: Payload) -> Answer<Vec<Value>> {
         shown
     };
     let fetched = client.fetch(&at.1, count, verdict, body_size_max).await;
-    Ok(Json(
-        fetched
-            .map_err(ApiError::of_channel)?
-            .into_iter()
-            .map(describe)
-            .collect(),
-    ))
+    Ok(Json(fetched?.into_iter().map(describe).collect()))
 }
 
 async fn browse(caller: LoggedIn, at: Named, query: Query) -> Answer<Vec<Value>> {

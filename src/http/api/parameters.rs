@@ -85,17 +85,15 @@ async fn get_global(caller: LoggedIn, name: Path<String>) -> Answer<Value> {
     Ok(Json(json!({ "name": *name, "value": value })))
 }
 
-async fn put_global(
-    Administrator(caller): Administrator,
-    name: Path<String>,
-    body: Payload,
-) -> Done {
+async fn put_global(caller: LoggedIn, name: Path<String>, body: Payload) -> Done {
+    caller.require_policymaker(None)?;
     let fields = Fields::read(body).await?;
     let [value] = fields.require(["value"])?;
     stored(caller.broker.put_parameter(&name, value).await?)
 }
 
-async fn delete_global(Administrator(caller): Administrator, name: Path<String>) -> Done {
+async fn delete_global(caller: LoggedIn, name: Path<String>) -> Done {
+    caller.require_policymaker(None)?;
     caller.broker.delete_parameter(&name).await?;
     done()
 }

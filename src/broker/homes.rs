@@ -79,9 +79,18 @@ impl Homes {
         self.queues.read().values().for_each(visit);
     }
 
-    pub fn visit(&self, mut visit: impl FnMut(QueueId, &Queue)) {
+    /// These queues, or all.
+    pub fn visit(&self, ids: Option<&[QueueId]>, mut visit: impl FnMut(QueueId, &Queue)) {
         let queues = self.queues.read();
-        queues.iter().for_each(|(id, queue)| visit(*id, queue));
+        let visit = |(id, queue): (&QueueId, &Queue)| visit(*id, queue);
+
+        match ids {
+            Some(ids) => ids
+                .iter()
+                .filter_map(|id| queues.get_key_value(id))
+                .for_each(visit),
+            None => queues.iter().for_each(visit),
+        }
     }
 
     /// Starts a queue or gives it its new settings, and tells a mirrored one where its replicas are.

@@ -32,7 +32,7 @@ impl Metrics {
         let gauge = |name: &str, help: &str| register(registry, IntGauge::new(name, help));
         let confirm_seconds = HistogramOpts::new(
             "warren_confirm_seconds",
-            "Time from sending a batch of publishes to a queue until the queue has stored it.",
+            "The longest wait for a queue among the publishes that a channel has had confirmed together.",
         )
         .buckets(exponential_buckets(0.000_05, 2.0, 18)?);
 

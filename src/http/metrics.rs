@@ -19,23 +19,26 @@ pub async fn scrape(
     status: web::Data<dyn Status>,
     options: web::Data<Options>,
 ) -> Result<HttpResponse> {
-    let mut families = status.metrics();
+    let mut of_queues = String::new();
     if let Some(broker) = status.broker() {
         let queues_max = match may_see_names(&request, &options).await? {
             true => options.metrics_queues_max,
             false => 0,
         };
-        families.extend(broker.queue_metrics(queues_max).await);
+        of_queues = broker.queue_metrics(queues_max).await;
     }
 
-    // The encoder refuses a family with no samples, such as a per-queue one with no queues.
+    // The encoder refuses a family with no samples.
+    let mut families = status.metrics();
     families.retain(|family| !family.get_metric().is_empty());
 
     let text = TextEncoder::new()
         .encode_to_string(&families)
         .map_err(ErrorInternalServerError)?;
 
-    Ok(HttpResponse::Ok().content_type(CONTENT_TYPE).body(text))
+    Ok(HttpResponse::Ok()
+        .content_type(CONTENT_TYPE)
+        .body(text + &of_queues))
 }
 
 /// A login that is given must be right, so that a scraper's mistake is noticed.

@@ -173,6 +173,14 @@ impl Catalog {
             .collect()
     }
 
+    /// The one queue of each name, in no order.
+    pub fn winning_queues(&self, vhost: VhostId) -> impl Iterator<Item = &Arc<QueueEntry>> {
+        let names = self.queue_names.0.get(&vhost).into_iter();
+        names
+            .flat_map(HashMap::values)
+            .filter_map(|named| named.first())
+    }
+
     pub fn queue_count_in(&self, vhost: VhostId) -> usize {
         self.queue_names.0.get(&vhost).map_or(0, HashMap::len)
     }

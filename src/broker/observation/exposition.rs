@@ -2,15 +2,39 @@
 //! end with the queue.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
-
-use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use std::collections::BinaryHeap;
+use std::fmt::{Display, Write};
 
 use super::queues::Served;
-use super::{Count, Reading};
-use crate::broker::{Broker, QueueEntry};
+use super::{Aspect, Count, Reading};
+use crate::broker::Broker;
+use crate::queue::{Counts, QueueId};
 
-type Labelled<T> = (Arc<QueueEntry>, Arc<str>, T);
+/// Each with its labels, as they are written.
+type Labelled<T> = Vec<(String, T)>;
+
+type Gauge = (&'static str, &'static str, fn(&Counts) -> u64);
+
+const DEPTHS: [Gauge; 4] = [
+    (
+        "messages_ready",
+        "Messages that wait for a consumer.",
+        |it| it.ready,
+    ),
+    (
+        "messages_unacknowledged",
+        "Deliveries that are not yet settled.",
+        |it| it.unsettled,
+    ),
+    ("consumers", "Its consumers, on all nodes.", |it| {
+        it.consumers
+    }),
+    (
+        "dead_letters_waiting",
+        "Dead letters that wait for a destination.",
+        |it| it.dead,
+    ),
+];
 
 const TRAFFIC: [(&str, &str, &[Count]); 4] = [
     (
@@ -35,187 +59,152 @@ const TRAFFIC: [(&str, &str, &[Count]); 4] = [
     ),
 ];
 
+/// Prometheus's text format. Its library would make several allocations for each of these samples.
+#[derive(Default)]
+struct Exposition(String);
+
 impl Broker {
     /// Names at most so many queues in each family: the fullest, or the busiest.
-    pub async fn queue_metrics(&self, queues_max: usize) -> Vec<MetricFamily> {
-        let part = self.queues_here(None).await;
-        let (mut served, mut traffic) = (self.label(part.served), self.label(part.traffic));
-        let mut families = self.summary(&served);
+    pub async fn queue_metrics(&self, queues_max: usize) -> String {
+        let part = self.queues_here(None, Aspect::All).await;
+        let (mut text, now_ms) = (Exposition::default(), self.unix_time_ms());
+        self.write_summary(&part.served, &mut text);
 
-        // Exclusive queues come and go with their clients, and each name would be a new series.
-        let depth =
-            |served: &Served| served.counts.ready + served.counts.unsettled + served.counts.dead;
-        served.retain(|(queue, _, served)| queue.record.owner.is_none() || depth(served) > 0);
-        traffic.retain(|(queue, ..)| queue.record.owner.is_none());
+        let depth = |it: &Served| it.counts.ready + it.counts.unsettled + it.counts.dead;
+        let served = self.choose(&part.served, queues_max, depth, |it| depth(it) > 0);
+        let help = "Queues of this node that this scrape does not name.";
+        text.gauge("queues_omitted", help, part.served.len() - served.len());
 
-        families.push(gauge(
-            "warren_queues_omitted",
-            "Queues of this node that this scrape does not name.",
-            served.len().saturating_sub(queues_max) as f64,
-        ));
-        keep_highest(&mut served, queues_max, depth);
-        keep_highest(&mut traffic, queues_max, |traffic: &Reading| {
-            (traffic.rate(&[Count::Published]) + traffic.rate(Count::HANDED_OUT)).ceil() as u64
+        for (name, help, count) in DEPTHS {
+            text.family(name, help, &served, |it| Some(count(&it.counts)));
+        }
+        let help = "Since its oldest message was published.";
+        text.family("oldest_message_age_seconds", help, &served, |it| {
+            Some(it.oldest_age_s(now_ms).unwrap_or(0.0))
         });
+        let help = "Log entries that its slowest replica lacks.";
+        text.family("replica_lag_entries", help, &served, |it| it.lag());
 
-        let now_ms = self.unix_time_ms();
-        let mut of_served = |name: &str, help, value: &dyn Fn(&Served) -> Option<f64>| {
-            let name = format!("warren_queue_{name}");
-            families.push(per_queue(name, help, MetricType::GAUGE, &served, value));
+        let pace = |it: &Reading| {
+            (it.rate(&[Count::Published]) + it.rate(Count::HANDED_OUT)).ceil() as u64
         };
-        of_served(
-            "messages_ready",
-            "Messages that wait for a consumer.",
-            &|it| Some(it.counts.ready as f64),
-        );
-        of_served(
-            "messages_unacknowledged",
-            "Deliveries that are not yet settled.",
-            &|it| Some(it.counts.unsettled as f64),
-        );
-        of_served("consumers", "Its consumers, on all nodes.", &|it| {
-            Some(it.counts.consumers as f64)
-        });
-        of_served(
-            "dead_letters_waiting",
-            "Dead letters that wait for a destination.",
-            &|it| Some(it.counts.dead as f64),
-        );
-        of_served(
-            "oldest_message_age_seconds",
-            "Since its oldest message was published.",
-            &|it| Some(it.oldest_age_s(now_ms).unwrap_or(0.0)),
-        );
-        of_served(
-            "replica_lag_entries",
-            "Log entries that its slowest replica lacks.",
-            &|it| it.lag().map(|lag| lag as f64),
-        );
-
-        families.extend(TRAFFIC.map(|(name, help, counts)| {
-            let name = format!("warren_queue_messages_{name}_total");
-            let total = |traffic: &Reading| Some(traffic.total(counts) as f64);
-            per_queue(name, help, MetricType::COUNTER, &traffic, &total)
-        }));
-        families
+        let traffic = self.choose(&part.traffic, queues_max, pace, |_| false);
+        for (name, help, counts) in TRAFFIC {
+            text.family(&format!("messages_{name}_total"), help, &traffic, |it| {
+                Some(it.total(counts))
+            });
+        }
+        text.0
     }
 
-    /// Leaves out a queue that has lost its name to another, which would repeat its labels.
-    fn label<T>(&self, items: Vec<(crate::queue::QueueId, T)>) -> Vec<Labelled<T>> {
+    /// Those of the highest rank. Ties go by id, so that the choice is steady.
+    ///
+    /// Exclusive queues come and go with their clients, and each name would be a new series, so one
+    /// is shown only if it `matters`. A queue that has lost its name to another would repeat its labels.
+    fn choose<'a, T>(
+        &self,
+        items: &'a [(QueueId, T)],
+        count: usize,
+        rank: impl Fn(&T) -> u64,
+        matters: impl Fn(&T) -> bool,
+    ) -> Labelled<&'a T> {
+        let ranked = items.iter().enumerate();
+        let mut ranked: BinaryHeap<_> = ranked
+            .map(|(index, (id, item))| (rank(item), Reverse(*id), index))
+            .collect();
         let catalog = self.catalog.read();
-        let label = |(id, item)| {
-            let record = &catalog.queue(id)?.record;
-            let queue = catalog.queues_named(record.vhost, &record.name).first();
-            let queue = queue.filter(|winner| winner.id == id)?;
-            Some((queue.clone(), catalog.vhost_name(record.vhost)?, item))
+
+        let label = |(_, Reverse(id), index): (u64, _, usize)| {
+            let (record, item) = (&catalog.queue(id)?.record, &items[index].1);
+            let winner = catalog.queues_named(record.vhost, &record.name).first()?;
+            let (vhost, queue) = (
+                escape(&catalog.vhost_name(record.vhost)?),
+                escape(&record.name),
+            );
+
+            (winner.id == id && (record.owner.is_none() || matters(item)))
+                .then(|| (format!("{{vhost=\"{vhost}\",queue=\"{queue}\"}}"), item))
         };
-        items.into_iter().filter_map(label).collect()
+        std::iter::from_fn(|| ranked.pop())
+            .filter_map(label)
+            .take(count)
+            .collect()
     }
 
-    fn summary(&self, served: &[Labelled<Served>]) -> Vec<MetricFamily> {
+    fn write_summary(&self, served: &[(QueueId, Served)], text: &mut Exposition) {
         let surroundings = self.surroundings();
         let ages = served
             .iter()
-            .filter_map(|it| it.2.oldest_age_s(surroundings.now_ms));
-        let lags = served.iter().filter_map(|it| it.2.lag());
+            .filter_map(|(_, it)| it.oldest_age_s(surroundings.now_ms));
+        let help = "Since the oldest message in this node's queues was published.";
+        text.gauge("oldest_message_age_seconds", help, ages.fold(0.0, f64::max));
 
-        let (mut unavailable, mut degraded) = (0.0, 0.0);
+        let lag = served.iter().filter_map(|(_, it)| it.lag()).max();
+        let help = "The most log entries that a replica lacks, of the queues that this node leads.";
+        text.gauge("replica_lag_entries", help, lag.unwrap_or(0));
+
+        let (mut unavailable, mut degraded) = (0, 0);
         for queue in self.catalog.read().queues() {
             match surroundings.availability(queue) {
-                (up, needed) if up < needed => unavailable += 1.0,
-                (up, _) if up < queue.record.nodes().len() => degraded += 1.0,
+                (up, needed) if up < needed => unavailable += 1,
+                (up, _) if up < queue.record.nodes().len() => degraded += 1,
                 _ => {}
             }
         }
+        let help = "Queues in the cluster whose node, or most of whose replicas, are down.";
+        text.gauge("queues_unavailable", help, unavailable);
+        let help = "Mirrored queues in the cluster that run with a replica down.";
+        text.gauge("queues_degraded", help, degraded);
 
-        vec![
-            gauge(
-                "warren_oldest_message_age_seconds",
-                "Since the oldest message in this node's queues was published.",
-                ages.fold(0.0, f64::max),
-            ),
-            gauge(
-                "warren_replica_lag_entries",
-                "The most log entries that a replica lacks, of the queues that this node leads.",
-                lags.max().unwrap_or(0) as f64,
-            ),
-            gauge(
-                "warren_queues_unavailable",
-                "Queues in the cluster whose node, or most of whose replicas, are down.",
-                unavailable,
-            ),
-            gauge(
-                "warren_queues_degraded",
-                "Mirrored queues in the cluster that run with a replica down.",
-                degraded,
-            ),
-            gauge(
-                "warren_traces",
-                "Traces that are running.",
-                self.observation.tracer.count() as f64,
-            ),
-        ]
+        text.gauge(
+            "traces",
+            "Traces that are running.",
+            self.observation.tracer.count(),
+        );
     }
 }
 
-/// Ties go by id, so that the choice is steady.
-fn keep_highest<T>(items: &mut Vec<Labelled<T>>, count: usize, rank: impl Fn(&T) -> u64) {
-    if items.len() > count {
-        items.select_nth_unstable_by_key(count, |(queue, _, item)| (Reverse(rank(item)), queue.id));
-        items.truncate(count);
+// Writing to a string can't fail.
+impl Exposition {
+    fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
+        self.describe(&format!("warren_{name}"), help);
+        let _ = writeln!(self.0, "warren_{name} {value}");
+    }
+
+    fn family<T, V: Display>(
+        &mut self,
+        name: &str,
+        help: &str,
+        queues: &Labelled<&T>,
+        value: impl Fn(&T) -> Option<V>,
+    ) {
+        let name = format!("warren_queue_{name}");
+        let samples = queues
+            .iter()
+            .filter_map(|(labels, it)| Some((labels, value(it)?)));
+
+        for (index, (labels, value)) in samples.enumerate() {
+            if index == 0 {
+                self.describe(&name, help);
+            }
+            self.0.extend([name.as_str(), labels.as_str()]);
+            let _ = writeln!(self.0, " {value}");
+        }
+    }
+
+    fn describe(&mut self, name: &str, help: &str) {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
     }
 }
 
-fn gauge(name: &str, help: &str, value: f64) -> MetricFamily {
-    let kind = MetricType::GAUGE;
-    family(name.into(), help, kind, vec![sample(kind, value)])
-}
-
-fn per_queue<T>(
-    name: String,
-    help: &str,
-    kind: MetricType,
-    items: &[Labelled<T>],
-    value: &dyn Fn(&T) -> Option<f64>,
-) -> MetricFamily {
-    let pair = |name: &str, value: &str| {
-        let mut pair = LabelPair::default();
-        pair.set_name(name.into());
-        pair.set_value(value.into());
-        pair
-    };
-
-    let samples = items.iter().filter_map(|(queue, vhost, item)| {
-        let mut sample = sample(kind, value(item)?);
-        sample.set_label(vec![
-            pair("vhost", vhost),
-            pair("queue", &queue.record.name),
-        ]);
-        Some(sample)
-    });
-    family(name, help, kind, samples.collect())
-}
-
-fn sample(kind: MetricType, value: f64) -> Metric {
-    let mut sample = Metric::default();
-
-    if kind == MetricType::COUNTER {
-        let mut counter = Counter::default();
-        counter.set_value(value);
-        sample.set_counter(counter);
-    } else {
-        let mut gauge = Gauge::default();
-        gauge.set_value(value);
-        sample.set_gauge(gauge);
-    }
-    sample
-}
-
-fn family(name: String, help: &str, kind: MetricType, samples: Vec<Metric>) -> MetricFamily {
-    let mut family = MetricFamily::default();
-    family.set_name(name);
-    family.set_help(help.into());
-    family.set_field_type(kind);
-    family.set_metric(samples);
-    family
+fn escape(label: &str) -> String {
+    label
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('\n', "\\n")
 }

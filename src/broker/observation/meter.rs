@@ -100,12 +100,14 @@ impl Meter {
 
     /// `None` if it has never counted.
     pub fn read(&self) -> Option<Reading> {
+        self.read_at(Instant::now())
+    }
+
+    pub(super) fn read_at(&self, now: Instant) -> Option<Reading> {
         let counters = self.0.get()?;
-        let [(then, before), _] = *counters.samples.lock();
-        let (totals, seconds) = (
-            counters.totals(),
-            then.elapsed().max(SAMPLE_PERIOD).as_secs_f32(),
-        );
+        let (then, before) = counters.samples.lock()[0];
+        let totals = counters.totals();
+        let seconds = (now - then).max(SAMPLE_PERIOD).as_secs_f32();
 
         let rate = |index: usize| totals[index].saturating_sub(before[index]) as f32 / seconds;
         Some(Reading {
@@ -115,7 +117,40 @@ impl Meter {
     }
 }
 
+/// Counts that are gathered over one turn, so that shared meters are written to only once.
+#[derive(Default)]
+pub struct Tally([u64; COUNTS]);
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, count: Count, amount: u64) {
+        self.0[count as usize] += amount;
+    }
+
+    #[inline]
+    pub fn get(&self, counts: &[Count]) -> u64 {
+        counts.iter().map(|count| self.0[*count as usize]).sum()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().fold(0, |any, amount| any | amount) == 0
+    }
+
+    pub fn add_to(&self, meter: &Meter) {
+        for (total, amount) in meter.counters().totals.iter().zip(self.0) {
+            if amount > 0 {
+                total.fetch_add(amount, Ordering::Relaxed);
+            }
+        }
+    }
+}
+
 impl Reading {
+    pub(super) fn is_moving(&self) -> bool {
+        self.rates.iter().any(|rate| *rate > 0.0)
+    }
+
     pub fn total(&self, counts: &[Count]) -> u64 {
         let totals = counts.iter().map(|count| self.totals[*count as usize]);
         totals.fold(0, u64::saturating_add)

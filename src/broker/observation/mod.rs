@@ -29,10 +29,11 @@ pub use self::directory::{
     ChannelModes, ChannelView, Choice, ConnectionView, ConsumerTerms, Introduction, keep_table,
 };
 use self::meter::SAMPLE_PERIOD;
+pub(super) use self::meter::Tally;
 pub use self::meter::{Count, Meter, Reading};
 pub use self::nodes::{Listener, NodeFacts, NodeView, Premises};
 pub use self::problems::Problem;
-pub use self::queues::{AppliedPolicies, QueueState, QueueView, ReplicaView, Surroundings};
+pub use self::queues::{AppliedPolicies, Aspect, QueueState, QueueView, ReplicaView, Surroundings};
 pub use self::routing::{BindingView, Bound, ExchangeView, Hop};
 pub(super) use self::totals::VhostMeters;
 pub use self::totals::{Sample, Totals};
@@ -62,7 +63,7 @@ pub enum Question {
     Totals(Option<String>),
     History(Vec<Arc<str>>),
     /// These, or all.
-    Queues(Option<Vec<QueueId>>),
+    Queues(Option<Vec<QueueId>>, Aspect),
     Exchanges,
     Connections(Choice),
     Dismiss(Choice, String),
@@ -135,7 +136,9 @@ impl Broker {
             Question::Node => encode(&self.facts_here().await),
             Question::Totals(user) => encode(&self.totals_here(user.as_deref())),
             Question::History(vhosts) => encode(&self.history_here(&vhosts)),
-            Question::Queues(ids) => encode(&self.queues_here(ids).await),
+            Question::Queues(ids, aspect) => {
+                encode(&self.queues_here(ids.as_deref(), aspect).await)
+            }
             Question::Exchanges => encode(&self.exchanges_here()),
             Question::Connections(choice) => encode(&directory.list(&choice)),
             Question::Dismiss(choice, reason) => encode(&directory.dismiss(&choice, &reason)),

@@ -14,7 +14,7 @@ use warren_cluster::NodeId;
 use super::{Question, Reading};
 use crate::broker::catalog::{Definition, PolicyKind};
 use crate::broker::{Broker, QueueEntry};
-use crate::queue::{Counts, Details, Queue, QueueId};
+use crate::queue::{Counts, Details, QueueId};
 
 /// A queue that is busy for longer shows its details as they last were.
 const INSPECTION_PATIENCE: Duration = Duration::from_millis(100);
@@ -71,6 +71,18 @@ pub struct Surroundings {
     pub now_ms: u64,
 }
 
+/// How much of each queue is wanted. The counts always are, and cost least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Aspect {
+    Counts,
+    Rates,
+    Details,
+    /// Rates and details.
+    Problems,
+    /// Those, and the totals of queues that are at rest.
+    All,
+}
+
 /// What one node knows of the queues.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Part {
@@ -82,14 +94,16 @@ impl Broker {
     /// Those in these vhosts, not yet observed, in no order.
     pub fn queues_in(&self, vhosts: &[Arc<str>]) -> Vec<QueueView> {
         let catalog = self.catalog.read();
-        let names: BTreeMap<_, _> = vhosts.iter().filter_map(|it| catalog.vhost(it)).collect();
+        let mut views = Vec::new();
 
-        let view = |entry: &Arc<QueueEntry>| {
-            let vhost = names.get(&entry.record.vhost)?;
-            let named = catalog.queues_named(entry.record.vhost, &entry.record.name);
-            (named.first()?.id == entry.id).then(|| QueueView::new(entry, vhost))
-        };
-        catalog.queues().filter_map(view).collect()
+        for (id, vhost) in vhosts.iter().filter_map(|name| catalog.vhost(name)) {
+            views.extend(
+                catalog
+                    .winning_queues(id)
+                    .map(|entry| QueueView::new(entry, &vhost)),
+            );
+        }
+        views
     }
 
     pub fn queue_named(&self, vhost: &str, name: &str) -> Option<QueueView> {
@@ -112,9 +126,12 @@ impl Broker {
     }
 
     /// Fills in the queues' figures.
-    pub async fn observe(&self, queues: &mut [QueueView]) -> Surroundings {
+    pub async fn observe(&self, queues: &mut [QueueView], aspect: Aspect) -> Surroundings {
         let ids = (queues.len() <= IDS_MAX).then(|| queues.iter().map(|it| it.entry.id).collect());
-        let gathered = self.ask_all::<Part>(Question::Queues(ids)).await;
+        let gathered = self.ask_all::<Part>(Question::Queues(ids, aspect)).await;
+        for view in &mut *queues {
+            (view.served, view.traffic) = (None, None);
+        }
 
         let mut by_id: HashMap<_, _> = queues.iter_mut().map(|it| (it.entry.id, it)).collect();
         for (_, part) in gathered.value {
@@ -138,43 +155,60 @@ impl Broker {
         }
     }
 
-    pub(super) async fn queues_here(&self, ids: Option<Vec<QueueId>>) -> Part {
-        let (mut part, mut queues) = (Part::default(), Vec::<(QueueId, Queue)>::new());
-        let read = |entry: &Arc<QueueEntry>| Some((entry.id, entry.meter.read()?));
-
-        if let Some(ids) = ids {
-            let catalog = self.catalog.read();
-            queues.extend(
-                ids.iter()
-                    .filter_map(|id| Some((*id, self.homes.get(*id)?))),
-            );
-            (part.traffic).extend(ids.iter().filter_map(|id| read(catalog.queue(*id)?)));
-        } else {
-            self.homes
-                .visit(|id, queue| queues.push((id, queue.clone())));
-            (part.traffic).extend(self.catalog.read().queues().filter_map(read));
+    pub(super) async fn queues_here(&self, ids: Option<&[QueueId]>, aspect: Aspect) -> Part {
+        let has_details = !matches!(aspect, Aspect::Counts | Aspect::Rates);
+        if has_details {
+            self.inspect(ids).await;
         }
 
+        let (mut part, node) = (Part::default(), self.cluster.node_id());
+        self.homes.visit(ids, |id, queue| {
+            let read = match has_details {
+                true => queue.board().read(),
+                false => queue.board().counts().zip(Some(Details::default())),
+            };
+            part.served.extend(read.map(|(counts, details)| {
+                (
+                    id,
+                    Served {
+                        node,
+                        counts,
+                        details,
+                    },
+                )
+            }));
+        });
+
+        if !matches!(aspect, Aspect::Counts | Aspect::Details) {
+            let (catalog, now) = (self.catalog.read(), Instant::now());
+            let read = |entry: &Arc<QueueEntry>| {
+                let traffic = entry.meter.read_at(now)?;
+                (aspect == Aspect::All || traffic.is_moving()).then_some((entry.id, traffic))
+            };
+            part.traffic = match ids {
+                Some(ids) => ids
+                    .iter()
+                    .filter_map(|id| read(catalog.queue(*id)?))
+                    .collect(),
+                None => catalog.queues().filter_map(read).collect(),
+            };
+        }
+        part
+    }
+
+    /// Has the details renewed on the boards of these queues, or of all.
+    async fn inspect(&self, ids: Option<&[QueueId]>) {
         // All are asked before any is awaited.
-        let asked: Vec<_> = queues.iter().filter_map(|(_, it)| it.inspect()).collect();
+        let mut asked = Vec::new();
+        self.homes
+            .visit(ids, |_, queue| asked.extend(queue.inspect()));
+
         let answered = async {
             for inspection in asked {
                 inspection.await;
             }
         };
         let _ = timeout_at(Instant::now() + INSPECTION_PATIENCE, answered).await;
-
-        let node = self.cluster.node_id();
-        part.served.extend(queues.iter().filter_map(|(id, queue)| {
-            let (counts, details) = queue.board().read()?;
-            let served = Served {
-                node,
-                counts,
-                details,
-            };
-            Some((*id, served))
-        }));
-        part
     }
 }
 

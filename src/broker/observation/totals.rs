@@ -134,7 +134,7 @@ impl Broker {
     fn counts_by_vhost(&self) -> BTreeMap<VhostId, Counts> {
         let (catalog, mut sums) = (self.catalog.read(), BTreeMap::<_, Counts>::new());
 
-        self.homes.visit(|id, queue| {
+        self.homes.visit(None, |id, queue| {
             if let Some((entry, counts)) = catalog.queue(id).zip(queue.board().counts()) {
                 *sums.entry(entry.record.vhost).or_default() += counts;
             }

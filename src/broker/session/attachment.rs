@@ -13,7 +13,7 @@ use super::failover::Search;
 use super::outbox::Outbox;
 use super::{Event, Session};
 use crate::broker::forwarding::{Port, Reach};
-use crate::broker::observation::Count;
+use crate::broker::observation::{Count, Meter};
 use crate::broker::replies::is_reply_queue;
 use crate::broker::{Error, QueueEntry};
 use crate::queue::{
@@ -50,6 +50,8 @@ pub struct Attachment {
     pub call: Option<(Call, bool)>,
     /// The outbox's sizes, as the session's totals count them: in all, and unsent.
     counted: (usize, usize),
+    /// The queue's own, which is nearer to hand here.
+    pub meter: Arc<Meter>,
     /// The messages before this one are in the queue's meter.
     metered: Sequence,
     is_touched: bool,
@@ -205,6 +207,7 @@ impl Session {
             has_answered: false,
             call: None,
             counted: (0, 0),
+            meter: queue.meter.clone(),
             metered: self.publishing.published,
             is_touched: false,
             was_used: true,
@@ -419,7 +422,7 @@ impl Session {
 
         let next = attachment.outbox.next_sequence();
         let new = next - std::mem::replace(&mut attachment.metered, next);
-        attachment.queue.meter.add(Count::Published, new);
+        attachment.meter.add(Count::Published, new);
 
         let nodes = attachment.queue.record.nodes();
         let is_blocked =

@@ -191,7 +191,6 @@ impl Session {
             self.consuming.consumers.settled(consumer, held.count());
         }
         if verdict == Verdict::Remove {
-            self.client.broker.metrics.acked.inc_by(held.count());
             self.count_with(held.queue, Count::Acked, held.count());
         }
         self.tell_queue(held, verdict);
@@ -287,10 +286,7 @@ impl Session {
             attachment.adopt(incarnation);
         }
 
-        let metrics = &self.client.broker.metrics;
-        metrics.delivered.inc_by(batch.count());
         if is_redelivered {
-            metrics.redelivered.inc_by(batch.count());
             self.count_with(queue, Count::Redelivered, batch.count());
         }
         let way = match (consumer, is_auto_settled) {

@@ -42,7 +42,7 @@ use self::publishing::Publishing;
 pub(super) use self::router::Router;
 pub(super) use self::transaction::TRANSACTIONS_SIZE_MAX;
 use self::transaction::Transaction;
-use super::observation::{ChannelCard, Count};
+use super::observation::{ChannelCard, Count, Tally};
 use super::{Client, Error, Mailbox, QueueEntry};
 use crate::message::Batch;
 use crate::queue::{
@@ -99,6 +99,9 @@ pub struct Session {
     answers_awaited: usize,
     events: VecDeque<Event>,
     card: Option<Arc<ChannelCard>>,
+    tally: Tally,
+    /// When the earliest of the publishes that were stored in this turn had been sent.
+    oldest_confirmed: Option<Instant>,
 }
 
 impl Session {
@@ -124,6 +127,8 @@ impl Session {
             answers_awaited: 0,
             events: VecDeque::new(),
             card: None,
+            tally: Tally::default(),
+            oldest_confirmed: None,
         }
     }
 
@@ -173,7 +178,7 @@ impl Session {
         let mut touched = std::mem::take(&mut self.touched);
         touched.drain(..).for_each(|id| self.send_gathered(id));
         self.touched = touched;
-        self.report_backlog();
+        self.report_turn();
     }
 
     /// Ends the session's work. Queues take back whatever it still holds.
@@ -182,6 +187,7 @@ impl Session {
             .values()
             .for_each(|attachment| self.detach(attachment));
 
+        self.report_turn();
         self.withdraw();
         self.end_reply_queue();
         self.transaction = None;
@@ -192,6 +198,17 @@ impl Session {
     }
 
     pub fn next_event(&mut self) -> Option<Event> {
+        let event = self.take_event();
+        if event.is_none() {
+            // So that what a client has heard of is already counted.
+            self.count_confirms();
+            self.report_turn();
+        }
+        event
+    }
+
+    #[inline]
+    fn take_event(&mut self) -> Option<Event> {
         if self.transaction.is_some() {
             self.poll_commit();
             return self.events.pop_front();
@@ -202,9 +219,6 @@ impl Session {
             .confirms
             .as_mut()
             .and_then(|confirms| confirms.next());
-        if confirm.is_none() {
-            self.count_confirms();
-        }
         confirm
             .map(Event::Confirmed)
             .or_else(|| self.events.pop_front())
@@ -215,8 +229,7 @@ impl Session {
         let confirms = self.publishing.confirms.as_mut();
         let stored = confirms.map_or(0, |confirms| confirms.take_stored_count());
 
-        if stored > 0 && self.client.meters.is_some() {
-            self.client.broker.metrics.confirmed.inc_by(stored);
+        if self.client.meters.is_some() && self.transaction.is_none() {
             self.count(Count::Confirmed, stored);
         }
     }
@@ -239,10 +252,9 @@ impl Session {
         match news {
             News::Stored(next) => {
                 attachment.has_answered = true;
-                let sent_at = attachment.outbox.sent_at();
-                if let Some(at) = sent_at.filter(|_| self.publishing.confirms.is_some()) {
-                    let histogram = &self.client.broker.metrics.confirm_seconds;
-                    histogram.observe(at.elapsed().as_secs_f64());
+                if self.publishing.confirms.is_some() {
+                    let both = [self.oldest_confirmed, attachment.outbox.sent_at()];
+                    self.oldest_confirmed = both.into_iter().flatten().min();
                 }
                 self.take_stored(queue, next, true);
             }

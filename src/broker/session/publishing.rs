@@ -120,7 +120,7 @@ impl Session {
         });
 
         match (content, &publishing.queues[..]) {
-            (_, []) => self.count_unroutable(1),
+            (_, []) => self.count(Count::Unroutable, 1),
             (Content::Borrowed(message, more), [only]) => {
                 if let Some(attachment) = self.attachments.get_mut(only) {
                     attachment.outbox.push(message, traits, numbers, || more);
@@ -159,7 +159,6 @@ impl Session {
 
         if *counted < *published {
             let new = *published - std::mem::replace(counted, *published);
-            self.client.broker.metrics.published.inc_by(new);
             router.count_published(&self.client);
             self.count(Count::Published, new);
             self.share_out();

@@ -67,37 +67,52 @@ impl Session {
         }
     }
 
+    /// Counts for the channel, its vhost and the node, from the next `report_turn` on.
     #[inline]
-    pub(super) fn report_backlog(&self) {
+    pub(super) fn count(&mut self, count: Count, amount: u64) {
+        self.tally.add(count, amount);
+    }
+
+    /// Counts for a queue too.
+    #[inline]
+    pub(super) fn count_with(&mut self, queue: QueueId, count: Count, amount: u64) {
+        self.count(count, amount);
+        if let Some(attachment) = self.attachments.get(&queue) {
+            attachment.meter.add(count, amount);
+        }
+    }
+
+    #[inline]
+    pub(super) fn report_turn(&mut self) {
         if let Some(card) = &self.card {
             let unconfirmed = self.publishing.confirms.as_ref().map_or(0, |it| it.len());
             card.unconfirmed.store(unconfirmed, Ordering::Relaxed);
             (card.unsettled).store(self.consuming.unsettled.count(), Ordering::Relaxed);
         }
-    }
+        if let Some(sent_at) = self.oldest_confirmed.take() {
+            let histogram = &self.client.broker.metrics.confirm_seconds;
+            histogram.observe(sent_at.elapsed().as_secs_f64());
+        }
+        if self.tally.is_empty() {
+            return;
+        }
 
-    /// Counts for the channel and its vhost.
-    #[inline]
-    pub fn count(&self, count: Count, amount: u64) {
+        let (tally, metrics) = (std::mem::take(&mut self.tally), &self.client.broker.metrics);
         let channel = self.card.iter().map(|card| &card.meter);
         let vhost = self.client.meters.iter().map(|meters| &meters.all);
-        channel
-            .chain(vhost)
-            .for_each(|meter| meter.add(count, amount));
-    }
+        channel.chain(vhost).for_each(|meter| tally.add_to(meter));
 
-    /// Counts for a queue too.
-    #[inline]
-    pub(super) fn count_with(&self, queue: QueueId, count: Count, amount: u64) {
-        self.count(count, amount);
-        if let Some(attachment) = self.attachments.get(&queue) {
-            attachment.queue.meter.add(count, amount);
+        for (counter, counts) in [
+            (&metrics.published, &[Count::Published][..]),
+            (&metrics.confirmed, &[Count::Confirmed]),
+            (&metrics.unroutable, &[Count::Unroutable]),
+            (&metrics.delivered, Count::HANDED_OUT),
+            (&metrics.redelivered, &[Count::Redelivered]),
+            (&metrics.acked, &[Count::Acked]),
+        ] {
+            if let amount @ 1.. = tally.get(counts) {
+                counter.inc_by(amount);
+            }
         }
-    }
-
-    #[cold]
-    pub(super) fn count_unroutable(&self, amount: u64) {
-        self.client.broker.metrics.unroutable.inc_by(amount);
-        self.count(Count::Unroutable, amount);
     }
 }

@@ -169,7 +169,7 @@ impl Session {
                 self.trace_publishes(&staged.batch);
             }
             if ways == 0 {
-                self.count_unroutable(count);
+                self.count(Count::Unroutable, count);
             } else if let Some(confirms) = &mut self.publishing.confirms {
                 let end = (0..count).fold(0, |_, _| confirms.track(ways) + 1);
                 self.push_to_all(&staged.batch, staged.traits, end - count..end);

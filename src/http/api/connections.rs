@@ -14,7 +14,7 @@ use super::table::Table;
 use super::values::{client_counters, encoded_table_to_json, rate};
 use super::{Done, Scope, done};
 use crate::broker::observation::{
-    ChannelView, Choice, ConnectionView, ConsumerTerms, Count, Gathered, QueueView,
+    Aspect, ChannelView, Choice, ConnectionView, ConsumerTerms, Count, Gathered, QueueView,
 };
 use crate::broker::{Broker, ConsumerId};
 use crate::http::error::ApiError;
@@ -282,7 +282,7 @@ async fn with_activity(
     let mut queues = broker.queues_in(vhosts);
     queues.retain(|queue| queue.entry.settings.has_single_active_consumer);
     if !queues.is_empty() {
-        broker.observe(&mut queues).await;
+        broker.observe(&mut queues, Aspect::Details).await;
     }
     consumers(channels, &queues)
 }

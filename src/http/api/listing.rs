@@ -200,52 +200,70 @@ impl Query {
     /// `total` is the number of rows before any filter.
     pub fn page<R: Row>(
         &self,
-        mut rows: Vec<R>,
+        rows: Vec<R>,
         total: usize,
         context: &R::Context,
     ) -> Result<Page<R>, ApiError> {
-        rows.sort_by(|one, other| one.key().cmp(&other.key()));
-        let is_reversed = self.flag("sort_reverse")?;
+        let counts = self.count_page(rows.len(), total)?;
+        let wanted = counts.as_ref().map_or(0..rows.len(), |counts| {
+            let start = (counts.page - 1) * counts.page_size;
+            start..start + counts.item_count
+        });
 
-        if let Some(path) = self.get("sort") {
-            let with_value = |row: R| (pick(&row, context, path), row);
-            let mut keyed: Vec<_> = rows.into_iter().map(with_value).collect();
-            keyed.sort_by(|(one, _), (other, _)| match is_reversed {
-                true => compare(other, one),
-                false => compare(one, other),
-            });
-            rows = keyed.into_iter().map(|(_, row)| row).collect();
-        } else if is_reversed {
-            rows.reverse();
+        let (path, is_reversed) = (self.get("sort"), self.flag("sort_reverse")?);
+        let values: Vec<_> = rows.iter().map(|row| pick(row, context, path?)).collect();
+        let mut order: Vec<_> = (values.iter().zip(&rows).enumerate())
+            .map(|(index, (value, row))| (rank(value), row.key(), index))
+            .collect();
+
+        // Rows with equal values stay in the default order, whichever way the values go.
+        let turn = |order: Ordering, is_turned| if is_turned { order.reverse() } else { order };
+        let compare = |one: &(Rank<'_>, (&str, &str), usize),
+                       other: &(Rank<'_>, (&str, &str), usize)| {
+            let by_value = one.0.partial_cmp(&other.0).unwrap_or(Ordering::Equal);
+            let by_key = || Ord::cmp(&(one.1, one.2), &(other.1, other.2));
+            turn(by_value, is_reversed).then_with(|| turn(by_key(), is_reversed && path.is_none()))
+        };
+        if wanted.end < order.len() {
+            order.select_nth_unstable_by(wanted.end, compare);
         }
+        order[..wanted.end].sort_unstable_by(compare);
 
+        let indexes: Vec<_> = order[wanted].iter().map(|(.., index)| *index).collect();
+        let mut rows: Vec<_> = rows.into_iter().map(Some).collect();
+        let rows = indexes.into_iter().filter_map(|index| rows[index].take());
+        Ok(Page {
+            rows: rows.collect(),
+            counts,
+        })
+    }
+
+    /// `None` if no page is asked for.
+    fn count_page(
+        &self,
+        filtered_count: usize,
+        total_count: usize,
+    ) -> Result<Option<PageCounts>, ApiError> {
         let Some(page) = self.number("page")? else {
-            return Ok(Page { rows, counts: None });
+            return Ok(None);
         };
         let page_size = self.number("page_size")?.unwrap_or(PAGE_SIZE_DEFAULT);
         if page == 0 || !(1..=PAGE_SIZE_MAX).contains(&page_size) {
             return Err(ApiError::BadPage(page, page_size));
         }
 
-        let (filtered_count, page_count) = (rows.len(), rows.len().div_ceil(page_size));
+        let page_count = filtered_count.div_ceil(page_size);
         if page > page_count.max(1) {
             return Err(ApiError::PageOutOfRange(page, page_size, filtered_count));
         }
-
-        let rows: Vec<_> = rows
-            .into_iter()
-            .skip((page - 1) * page_size)
-            .take(page_size)
-            .collect();
-        let counts = Some(PageCounts {
+        Ok(Some(PageCounts {
             filtered_count,
-            item_count: rows.len(),
+            item_count: page_size.min(filtered_count - (page - 1) * page_size),
             page,
             page_count,
             page_size,
-            total_count: total,
-        });
-        Ok(Page { rows, counts })
+            total_count,
+        }))
     }
 
     pub fn respond<R: Row>(&self, page: Page<R>, context: &R::Context) -> HttpResponse {
@@ -308,20 +326,15 @@ fn pick<R: Row>(row: &R, context: &R::Context, path: &str) -> Option<Value> {
     names.try_fold(field, |mut within, name| Some(within.get_mut(name)?.take()))
 }
 
-/// A missing value is the least. Lists go by their length.
-fn compare(one: &Option<Value>, other: &Option<Value>) -> Ordering {
-    fn rank(value: &Option<Value>) -> (bool, f64, &str) {
-        match value {
-            None => (false, 0.0, ""),
-            Some(Value::String(text)) => (true, 0.0, text),
-            Some(Value::Bool(flag)) => (true, u8::from(*flag).into(), ""),
-            Some(Value::Array(items)) => (true, items.len() as f64, ""),
-            Some(other) => (true, other.as_f64().unwrap_or(0.0), ""),
-        }
-    }
+/// How a value sorts. JSON has no NaN, so the order is total.
+type Rank<'a> = Option<(f64, &'a str)>;
 
-    let (one, other) = (rank(one), rank(other));
-    (one.0.cmp(&other.0))
-        .then(one.1.total_cmp(&other.1))
-        .then(one.2.cmp(other.2))
+/// A missing value is the least. Lists go by their length.
+fn rank(value: &Option<Value>) -> Rank<'_> {
+    Some(match value.as_ref()? {
+        Value::String(text) => (0.0, text),
+        Value::Bool(flag) => (u8::from(*flag).into(), ""),
+        Value::Array(items) => (items.len() as f64, ""),
+        other => (other.as_f64().unwrap_or(0.0), ""),
+    })
 }

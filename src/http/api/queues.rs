@@ -10,7 +10,7 @@ use super::table::{Schema, Table};
 use super::values::{MESSAGE_COUNTERS, counters, table_to_json};
 use super::{Done, Named, Scope, check_resource_name, done, stored};
 use crate::broker::administration::{QueueType, Stored};
-use crate::broker::observation::{Count, QueueState, QueueView, Surroundings};
+use crate::broker::observation::{Aspect, Count, QueueState, QueueView, Surroundings};
 use crate::broker::{Broker, Conditions, QueueDeclaration};
 use crate::http::error::ApiError;
 use crate::http::login::LoggedIn;
@@ -108,18 +108,25 @@ async fn list(caller: LoggedIn, scope: Path<Scope>, mut query: Query) -> Done {
     let all = broker.queues_in(&caller.vhosts_to_list(scope.vhost.as_deref())?);
     let (total, mut queues) = (all.len(), query.filter(all)?);
 
-    // Only the page's queues need be looked at, unless their figures decide what is on it.
+    // Beyond the page, only what decides the page is looked at.
     let wants_problems = query.flag("problems")?;
-    let (page, mut around) =
-        if wants_problems || !matches!(query.get("sort"), None | Some("name" | "vhost")) {
-            let around = broker.observe(&mut queues).await;
-            queues.retain(|queue| !wants_problems || !around.problems_of(queue).is_empty());
-            (query.page(queues, total, &around)?, around)
-        } else {
-            let mut page = query.page(queues, total, &broker.surroundings())?;
-            let around = broker.observe(&mut page.rows).await;
-            (page, around)
-        };
+    let aspect = match query.get("sort") {
+        None | Some("name" | "vhost" | "type") if !wants_problems => None,
+        Some(field) if field.starts_with("message_stats") => Some(Aspect::All),
+        _ if wants_problems => Some(Aspect::Problems),
+        Some("problems") => Some(Aspect::Problems),
+        Some("oldest_message_age") => Some(Aspect::Details),
+        Some("publish_rate" | "deliver_rate") => Some(Aspect::Rates),
+        _ => Some(Aspect::Counts),
+    };
+    let around = match aspect {
+        Some(aspect) => broker.observe(&mut queues, aspect).await,
+        None => broker.surroundings(),
+    };
+    queues.retain(|queue| !wants_problems || !around.problems_of(queue).is_empty());
+
+    let mut page = query.page(queues, total, &around)?;
+    let mut around = broker.observe(&mut page.rows, Aspect::All).await;
 
     query.note_missing(std::mem::take(&mut around.missing));
     Ok(query.respond(page, &around))
@@ -127,7 +134,7 @@ async fn list(caller: LoggedIn, scope: Path<Scope>, mut query: Query) -> Done {
 
 async fn get(caller: LoggedIn, at: Named, mut query: Query) -> Done {
     let mut queues = [find(&caller, &at)?];
-    let mut around = caller.broker.observe(&mut queues).await;
+    let mut around = caller.broker.observe(&mut queues, Aspect::All).await;
     let [queue] = &queues;
 
     let consumers = consumers_of(&caller.broker, queue).await;

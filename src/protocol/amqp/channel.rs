@@ -153,7 +153,7 @@ impl Channel {
     }
 
     /// False if the frame must wait.
-    #[inline]
+    #[inline(always)]
     fn try_frame(
         &mut self,
         frame: Frame<'_>,

@@ -4,9 +4,10 @@ ARG BASE_IMAGE=debian:bookworm-slim
 
 FROM ${BASE_IMAGE} AS base
 # A new volume takes its owner from the directory that it is mounted on.
-RUN mkdir -p /var/lib/warren /var/lib/warren-secrets \
-    && chown 10001:10001 /var/lib/warren /var/lib/warren-secrets
-COPY docker/warren-ready docker/warren-compose /usr/local/bin/
+RUN for name in warren warren-secrets warren-prometheus warren-grafana; do \
+        mkdir -p /var/lib/$name && chown 10001:10001 /var/lib/$name || exit; \
+    done
+COPY docker/warren-ready docker/warren-compose docker/warren-load /usr/local/bin/
 USER 10001:10001
 WORKDIR /var/lib/warren
 ENV WARREN_DATA_DIR=/var/lib/warren WARREN_BIND=0.0.0.0

@@ -1,16 +1,20 @@
-# Three Warren nodes. docs/docker.md lists the variables.
+# Three Warren nodes, with Prometheus and Grafana. docs/docker.md lists the variables.
 #
 #   docker compose up -d
 #   docker compose run --rm urls
+#   docker compose up -d load
+
+x-confined: &confined
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
 
 x-container: &container
+  <<: *confined
   image: ${NODE_IMAGE:-warren:local}
   # The image is built here, so never fetch one that happens to have its name.
   pull_policy: never
   entrypoint: [warren-compose]
-  read_only: true
-  cap_drop: [ALL]
-  security_opt: ["no-new-privileges:true"]
 
 x-one-shot: &one-shot
   <<: *container
@@ -23,7 +27,7 @@ x-node: &node
   command: [serve]
   restart: unless-stopped
   stop_grace_period: 30s
-  depends_on:
+  depends_on: &after-secrets
     secrets:
       condition: service_completed_successfully
   # A node's name, and the address that it advertises, default to its hostname.
@@ -37,7 +41,7 @@ x-node: &node
     start_period: 60s
 
 services:
-  # Writes the cluster secret and the administrator's password, unless they exist.
+  # Writes the cluster secret and the passwords, unless they exist.
   secrets:
     <<: *one-shot
     build:
@@ -49,6 +53,8 @@ services:
     command: [secrets]
     volumes:
       - secrets:/var/lib/warren-secrets
+      - prometheus-secret:/var/lib/warren-prometheus
+      - grafana-secret:/var/lib/warren-grafana
 
   node-1:
     <<: *node
@@ -80,7 +86,52 @@ services:
       - node-3:/var/lib/warren
       - secrets:/var/lib/warren-secrets:ro
 
-  # Prints each node's URLs. The profile keeps it out of `up`, and so the password out of the logs.
+  prometheus:
+    <<: *confined
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.size=2GB
+    restart: unless-stopped
+    depends_on: *after-secrets
+    ports:
+      - 127.0.0.1:${PROMETHEUS_PORT:-9090}:9090
+    volumes:
+      - prometheus:/prometheus
+      - prometheus-secret:/var/lib/warren-prometheus:ro
+      - ./dashboards/prometheus:/etc/prometheus:ro
+
+  grafana:
+    <<: *confined
+    image: ${GRAFANA_IMAGE:-grafana/grafana:12.1.1}
+    restart: unless-stopped
+    depends_on: *after-secrets
+    ports:
+      - 127.0.0.1:${GRAFANA_PORT:-3000}:3000
+    tmpfs: [/tmp]
+    volumes:
+      - grafana:/var/lib/grafana
+      - grafana-secret:/var/lib/warren-grafana:ro
+      - ./dashboards/grafana:/etc/grafana:ro
+
+  # Light traffic in a vhost of its own, so that every panel has something to show.
+  load:
+    <<: *container
+    profiles: [load]
+    command: [load, node-1, node-2, node-3]
+    environment:
+      LOAD_RATE: ${LOAD_RATE:-50}
+    depends_on:
+      node-1: { condition: service_healthy }
+      node-2: { condition: service_healthy }
+      node-3: { condition: service_healthy }
+    healthcheck:
+      disable: true
+    volumes:
+      - secrets:/var/lib/warren-secrets:ro
+
+  # Prints the URLs. The profile keeps it out of `up`, and so the passwords out of the logs.
   urls:
     <<: *one-shot
     profiles: [tools]
@@ -89,11 +140,18 @@ services:
       - node-1:${AMQP_PORT_1:-5672}:${HTTP_PORT_1:-15672}
       - node-2:${AMQP_PORT_2:-5772}:${HTTP_PORT_2:-15772}
       - node-3:${AMQP_PORT_3:-5872}:${HTTP_PORT_3:-15872}
+      - grafana:${GRAFANA_PORT:-3000}
+      - prometheus:${PROMETHEUS_PORT:-9090}
     volumes:
       - secrets:/var/lib/warren-secrets:ro
+      - grafana-secret:/var/lib/warren-grafana:ro
 
 volumes:
   secrets:
   node-1:
   node-2:
   node-3:
+  prometheus:
+  prometheus-secret:
+  grafana:
+  grafana-secret:

@@ -14,6 +14,9 @@ ROOT = Path(__file__).parents[2]
 NODES = ["node-1", "node-2", "node-3"]
 COMMAND_TIMEOUT_S = 120
 
+# What docker/warren-load runs beyond the programs of the stand-in base image.
+LOAD_PROGRAMS = ["base64", "sleep"]
+
 
 def run(*command, **options):
     """Returns the command's output, or fails with all that it said."""
@@ -49,6 +52,8 @@ class Project:
             "COMPOSE_PROJECT_NAME": self.name,
             "NODE_IMAGE": f"{self.name}:node",
             "BASE_IMAGE": f"{self.name}:base",
+            "PROMETHEUS_IMAGE": f"{self.name}:prometheus",
+            "GRAFANA_IMAGE": f"{self.name}:grafana",
             "BUILD_TARGET": "prebuilt",
             "DOCKER_BUILDKIT": "0",
         }
@@ -56,13 +61,16 @@ class Project:
             offset = self._leases.take()
             self._variables[f"AMQP_PORT_{number}"] = str(AMQP_PORT + offset)
             self._variables[f"HTTP_PORT_{number}"] = str(HTTP_PORT + offset)
+        self._variables["PROMETHEUS_PORT"] = str(HTTP_PORT + self._leases.take())
+        self._variables["GRAFANA_PORT"] = str(HTTP_PORT + self._leases.take())
 
     def compose(self, *arguments):
         inherited = {key: value for key, value in os.environ.items() if "COMPOSE_" not in key}
         return run(self._program, *arguments, cwd=self._context, env=inherited | self._variables)
 
     def prepare(self, binary):
-        shutil.copytree(ROOT / "docker", self._context / "docker")
+        for name in ("docker", "dashboards"):
+            shutil.copytree(ROOT / name, self._context / name)
         for name in ("Dockerfile", ".dockerignore", "docker-compose.yml"):
             shutil.copy(ROOT / name, self._context)
         shutil.copy(binary, self._context / "docker/warren")
@@ -70,10 +78,28 @@ class Project:
         # Docker would pass the name of a stopped node on to the machine's own name server.
         private_names = {"dns": ["127.0.0.1"], "dns_search": ["."]}
         services = {node: private_names | self._node_options(node) for node in NODES}
+        services |= {name: dict(private_names) for name in ("prometheus", "grafana", "load")}
+        services["load"]["volumes"] = [
+            f"{shutil.which(program)}:/bin/{program}:ro" for program in LOAD_PROGRAMS
+        ]
         override = self._context / "docker-compose.override.yml"
         override.write_text(json.dumps({"services": services}))
 
         run(ROOT / "tests/peers/base-image", self._variables["BASE_IMAGE"], binary)
+
+    def build_stand_in(self, service, instructions, programs=()):
+        """Makes the image of `prometheus` or `grafana` from this machine's files, to pull none."""
+        directory = self._context / "stand-ins" / service
+        directory.mkdir(parents=True)
+        lines = [f"FROM {self._variables['BASE_IMAGE']}"]
+        for program in programs:
+            shutil.copy(shutil.which(program), directory)
+            lines.append(f"COPY {program} /bin/")
+        (directory / "Dockerfile").write_text("\n".join([*lines, *instructions]))
+
+        tag = self._variables[f"{service.upper()}_IMAGE"]
+        run("docker", "build", "--force-rm", "--tag", tag, directory, env=os.environ | self._variables)
+        shutil.rmtree(directory)
 
     def up(self):
         self.compose("up", "-d", *NODES)
@@ -84,9 +110,12 @@ class Project:
         return run("docker", "ps", "--all", "--quiet", *filters).strip()
 
     def urls(self):
-        """Each node's AMQP and HTTP URL, from the command that users are told to run."""
+        """By service, what the command that users are told to run prints.
+
+        A node has its AMQP and HTTP URL, Grafana its URL, user and password, Prometheus its URL.
+        """
         lines = self.compose("run", "--rm", "-T", "urls").splitlines()
-        return {name: (amqp, http) for name, amqp, http in map(str.split, lines)}
+        return {name: tuple(words) for name, *words in map(str.split, lines)}
 
     def log(self, service):
         command = ["docker", "logs", self.container(service)]
@@ -105,6 +134,8 @@ class Project:
             (["network", "ls", label], ["network", "rm"]),
             (["volume", "ls", label], ["volume", "rm"]),
             (["images", self._variables["NODE_IMAGE"]], ["rmi"]),
+            (["images", self._variables["PROMETHEUS_IMAGE"]], ["rmi"]),
+            (["images", self._variables["GRAFANA_IMAGE"]], ["rmi"]),
             (["images", self._variables["BASE_IMAGE"]], ["rmi"]),
         ]:
             if found := run("docker", *listing, "--quiet").split():

@@ -113,7 +113,11 @@ services:
     volumes:
       - grafana:/var/lib/grafana
       - grafana-secret:/var/lib/warren-grafana:ro
-      - ./dashboards/grafana:/etc/grafana:ro
+      # One by one, because Grafana expects the image's other provisioning directories to exist.
+      - ./dashboards/grafana/grafana.ini:/etc/grafana/grafana.ini:ro
+      - ./dashboards/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./dashboards/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./dashboards/grafana/dashboards:/etc/grafana/dashboards:ro
 
   # Light traffic in a vhost of its own, so that every panel has something to show.
   load:

@@ -20,6 +20,15 @@ groups:
           summary: "{{ $labels.instance }} has lost touch with a node that is running."
           action: Check the network between the nodes, on the cluster port, for TCP and UDP.
 
+      - alert: WarrenClusterIncomplete
+        # For a node that service discovery has dropped, and that therefore has no `up`.
+        expr: max by (job) (warren_cluster_nodes) - count by (job) (up) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Nodes of the roster that are not scraped: {{ $value }}."
+          action: Start them and add them to the targets, or forget them if they are gone for good.
+
       - alert: WarrenQueuesUnavailable
         expr: max by (job) (warren_queues_unavailable) > 0
         for: 30s

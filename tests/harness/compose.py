@@ -98,7 +98,15 @@ class Project:
         (directory / "Dockerfile").write_text("\n".join([*lines, *instructions]))
 
         tag = self._variables[f"{service.upper()}_IMAGE"]
-        run("docker", "build", "--force-rm", "--tag", tag, directory, env=os.environ | self._variables)
+        run(
+            "docker",
+            "build",
+            "--force-rm",
+            "--tag",
+            tag,
+            directory,
+            env=os.environ | self._variables,
+        )
         shutil.rmtree(directory)
 
     def up(self):

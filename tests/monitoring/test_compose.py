@@ -4,18 +4,17 @@ No image is pulled. Prometheus is this machine's, and Grafana's container only i
 the users of the official images, with the mounts that docker-compose.yml gives them.
 """
 
-import base64
 import json
 import math
 import re
 import time
-import urllib.error
-import urllib.request
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 
 from harness.compose import NODES, compose_project, inspect, run
+from harness.management import Api
 from harness.waiting import wait_for_value, wait_until
 from monitoring import grafana
 from monitoring.prometheus import Prometheus
@@ -79,27 +78,20 @@ def wait_for_all_nodes(prometheus):
 
 
 def read_file(project, service, path):
-    return run("docker", "exec", project.container(service), "bash", "-c", f'printf %s "$(<{path})"')
+    return run(
+        "docker", "exec", project.container(service), "bash", "-c", f'printf %s "$(<{path})"'
+    )
 
 
 def scrape_password(project):
     return read_file(project, "prometheus", "/var/lib/warren-prometheus/password")
 
 
-def call(urls, method, path, login=None):
-    """Asks the first node, as the administrator by default. Returns the status and the body."""
+def api(urls, login=None):
+    """The first node's, as the administrator by default."""
     url = urlsplit(urls[NODES[0]][1])
-    login = base64.b64encode((login or f"{url.username}:{url.password}").encode()).decode()
-    request = urllib.request.Request(
-        f"http://{url.hostname}:{url.port}/api/{path}",
-        method=method,
-        headers={"Authorization": f"Basic {login}"},
-    )
-    try:
-        with urllib.request.urlopen(request) as response:
-            return response.status, json.loads(response.read() or "null")
-    except urllib.error.HTTPError as error:
-        return error.code, None
+    node = SimpleNamespace(http=(url.hostname, url.port))
+    return Api(node, login or f"{url.username}:{url.password}")
 
 
 def ask(prometheus, target):
@@ -182,10 +174,10 @@ def test_every_metric_is_on_a_dashboard_and_alerts_use_no_other(prometheus):
 
 
 def test_scrape_login_may_only_monitor(project, urls):
-    login = f"prometheus:{scrape_password(project)}"
+    scraper = api(urls, f"prometheus:{scrape_password(project)}")
 
-    assert call(urls, "GET", "whoami", login)[1]["tags"] == ["monitoring"]
-    assert call(urls, "GET", "users/prometheus/permissions") == (200, [])
+    assert scraper.get("whoami")["tags"] == ["monitoring"]
+    assert api(urls).get("users/prometheus/permissions") == []
 
 
 def test_grafana_can_read_the_printed_password_and_the_files_that_it_is_told_of(project, urls):
@@ -236,19 +228,19 @@ def test_killed_node_fires_its_alert_until_it_returns(project, prometheus):
 
 
 def test_cluster_without_the_scrape_user_gains_it_when_a_node_boots(project, urls):
-    login = f"prometheus:{scrape_password(project)}"
-    assert call(urls, "DELETE", "users/prometheus")[0] == 204
-    assert call(urls, "GET", "whoami", login)[0] == 401
+    scraper = api(urls, f"prometheus:{scrape_password(project)}")
+    api(urls).delete("users/prometheus")
+    assert scraper.call("GET", "whoami")[0] == 401
 
     project.compose("restart", "node-3")
 
-    wait_for(lambda: call(urls, "GET", "users/prometheus")[0], 200, "the user's status")
-    assert call(urls, "GET", "whoami", login)[0] == 200
+    wait_for(lambda: api(urls).call("GET", "users/prometheus")[0], 200, "the user's status")
+    assert scraper.get("whoami")["name"] == "prometheus"
 
 
 def test_stopped_load_leaves_nothing_behind(project, urls):
     def names(kind):
-        return {each["name"] for each in call(urls, "GET", kind)[1]}
+        return {each["name"] for each in api(urls).get(kind)}
 
     wait_for(lambda: names("vhosts"), {"/", LOAD_VHOST}, "the set of vhosts")
 

@@ -1,0 +1,1 @@
+"""The dashboards, the alerts, and Prometheus on the compose cluster."""

@@ -217,7 +217,7 @@ def test_killed_node_fires_its_alert_until_it_returns(project, prometheus):
     def firing():
         return [labels["instance"] for labels in prometheus.firing("WarrenNodeDown")]
 
-    assert firing() == []
+    wait_for(firing, [], "the list of nodes that fire")
 
     project.compose("kill", "node-2")
     wait_for(firing, ["node-2"], "the list of nodes that fire")

@@ -1,20 +1,27 @@
 //! The `warren` command.
 
-pub mod administration;
+mod administration;
+pub mod amqp;
+mod arguments;
 pub mod bench;
 pub mod local_cluster;
 pub mod logging;
+pub mod login;
+mod messages;
+mod migrate;
 pub mod ports;
 pub mod serve;
 pub mod settings;
 pub mod signals;
+mod terminal;
 pub mod tls;
 
 use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
 /// Why a command failed, in words for the person who ran it.
 pub type Failure = Box<dyn Error + Send + Sync>;
@@ -29,15 +36,23 @@ enum Command {
     /// Run a whole cluster on loopback, until Ctrl-C
     LocalCluster(local_cluster::Options),
 
-    /// Show a cluster's nodes, and its mirrored queues with their leaders and lag
-    Status(administration::status::Options),
+    #[command(flatten)]
+    Administration(Box<administration::Command>),
 
-    /// Drain or forget a node, or recover from the loss of a majority
-    #[command(subcommand)]
-    Node(administration::node::Command),
+    /// Publish messages over AMQP, and wait for their confirms
+    Publish(messages::publish::Options),
+
+    /// Print a queue's messages, and acknowledge each once it is written
+    Consume(messages::consume::Options),
+
+    /// Copy a running RabbitMQ's definitions, and move its messages here
+    Migrate(migrate::Options),
 
     /// Measure any AMQP 0-9-1 broker, and check every delivery
     Bench(Box<bench::Arguments>),
+
+    /// Print the script that completes this command in a shell
+    Completions { shell: Shell },
 }
 
 /// Runs the command that the process's arguments name.
@@ -45,9 +60,12 @@ pub fn run() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(options) => serve::run(options),
         Command::LocalCluster(options) => local_cluster::run(options),
-        Command::Status(options) => administration::status::run(&options),
-        Command::Node(command) => administration::node::run(&command),
-        Command::Bench(arguments) => bench::run(&arguments),
+        Command::Administration(command) => command.run().map_err(escaped),
+        Command::Publish(options) => messages::publish::run(&options).map_err(escaped),
+        Command::Consume(options) => messages::consume::run(&options).map_err(escaped),
+        Command::Migrate(options) => migrate::run(&options).map_err(escaped),
+        Command::Bench(arguments) => bench::run(&arguments).map_err(escaped),
+        Command::Completions { shell } => print_completions(shell),
     };
 
     match outcome {
@@ -59,7 +77,29 @@ pub fn run() -> ExitCode {
     }
 }
 
+/// A client's failure may quote whatever a server has said.
+fn escaped(failure: Failure) -> Failure {
+    terminal::escape(&failure.to_string()).into()
+}
+
+fn print_completions(shell: Shell) -> Result<(), Failure> {
+    // Not straight to standard output, because the generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "warren", &mut script);
+    terminal::say(String::from_utf8_lossy(&script).trim_end())
+}
+
 /// Writes a line to standard error. Unlike `eprintln!`, it survives a reader that has gone.
 fn report(line: std::fmt::Arguments) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_arguments_of_a_command_clash() {
+        Command::command().debug_assert();
+    }
 }

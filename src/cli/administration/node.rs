@@ -1,15 +1,33 @@
-//! `warren node`: drain, forget and recover. Whatever can lose data is shown first, and then only
-//! what was shown is confirmed.
+//! `warren node`: list, drain, forget and recover. Whatever can lose data is shown first, and then
+//! only what was shown is confirmed.
 
 use serde_json::json;
 
-use super::api::{Api, Connection};
-use super::terminal::{confirm, escape, say, table};
+use super::Verb;
+use super::api::{Api, Request};
+use super::listing::{Column, View, bytes, milliseconds, plain};
 use crate::broker::operations::{Drained, Forgetting, QueueLabel, QueueRecovery, Recovery};
 use crate::cli::Failure;
+use crate::cli::terminal::{confirm, counted, escape, say, table};
+
+const COLUMNS: &[Column] = &[
+    ("NAME", "name", plain),
+    ("RUNNING", "running", plain),
+    ("ZONE", "zone", plain),
+    ("VERSION", "warren_version", plain),
+    ("UPTIME", "uptime", milliseconds),
+    ("CONNECTIONS", "sockets_used", plain),
+    ("MEMORY", "mem_used", bytes),
+    ("DISK-FREE", "disk_free", bytes),
+    ("MEMORY-ALARM", "mem_alarm", plain),
+    ("DISK-ALARM", "disk_free_alarm", plain),
+];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// List the nodes, with their memory, disk and alarms
+    List(View),
+
     /// Move a node's leaderships to other nodes, and keep them away until it restarts
     Drain {
         /// The node's name
@@ -18,9 +36,6 @@ pub enum Command {
         /// Let the node lead again
         #[arg(long)]
         undo: bool,
-
-        #[command(flatten)]
-        connection: Connection,
     },
 
     /// Remove a node that is down for good, and delete the queues that only it holds
@@ -31,9 +46,6 @@ pub enum Command {
         /// Don't ask
         #[arg(long)]
         yes: bool,
-
-        #[command(flatten)]
-        connection: Connection,
     },
 
     /// Restart mirrored queues whose majority is lost for good. This can lose confirmed messages
@@ -41,25 +53,17 @@ pub enum Command {
         /// Don't ask
         #[arg(long)]
         yes: bool,
-
-        #[command(flatten)]
-        connection: Connection,
     },
 }
 
-pub fn run(command: &Command) -> Result<(), Failure> {
-    match command {
-        Command::Drain {
-            name,
-            undo,
-            connection,
-        } => drain(&Api::new(connection)?, name, *undo),
-        Command::Forget {
-            name,
-            yes,
-            connection,
-        } => forget(&Api::new(connection)?, name, *yes),
-        Command::Recover { yes, connection } => recover(&Api::new(connection)?, *yes),
+impl Verb for Command {
+    fn run(self, api: &Api) -> Result<(), Failure> {
+        match self {
+            Self::List(view) => view.list(api, Request::get(["nodes"]), COLUMNS),
+            Self::Drain { name, undo } => drain(api, &name, undo),
+            Self::Forget { name, yes } => forget(api, &name, yes),
+            Self::Recover { yes } => recover(api, yes),
+        }
     }
 }
 
@@ -178,8 +182,5 @@ fn recovery_row(QueueRecovery { queue, survivor }: &QueueRecovery) -> [String; 4
 }
 
 fn queues(count: usize) -> String {
-    match count {
-        1 => "1 queue".into(),
-        _ => format!("{count} queues"),
-    }
+    counted(count as u64, "queue")
 }

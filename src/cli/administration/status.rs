@@ -1,55 +1,39 @@
 //! `warren status`: a cluster's nodes, and its mirrored queues with their leaders and lag.
 
-use serde_json::Value;
-
-use super::api::{Api, Connection};
-use super::terminal::{escape, say, table};
+use super::Verb;
+use super::api::Api;
 use crate::broker::operations::{ClusterStatus, NodeStatus, QueueStatus, ReplicaStatus};
-use crate::cli::{Failure, report};
+use crate::cli::Failure;
+use crate::cli::terminal::{say, say_json, table, warn};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Print JSON, as GET /api/cluster returns it
     #[arg(long)]
     json: bool,
-
-    #[command(flatten)]
-    connection: Connection,
 }
 
-pub fn run(options: &Options) -> Result<(), Failure> {
-    let api = Api::new(&options.connection)?;
-    if options.json {
-        return say(ascii_json(&api.get("/api/cluster")?));
-    }
-
-    let status: ClusterStatus = api.get("/api/cluster")?;
-    let titles = ["NODE", "ZONE", "STATE", "LEADERS", "REPLICAS"];
-    say(table(titles, status.nodes.iter().map(node_row)))?;
-
-    if !status.queues.is_empty() {
-        let titles = ["VHOST", "QUEUE", "LEADER", "MESSAGES", "REPLICAS"];
-        say("")?;
-        say(table(titles, status.queues.iter().map(queue_row)))?;
-    }
-    if !status.unanswered.is_empty() {
-        let names = escape(&status.unanswered.join(", "));
-        report(format_args!("warning: no full answer from {names}"));
-    }
-    Ok(())
-}
-
-/// JSON escapes only some of the characters that a terminal acts on. This escapes them all.
-fn ascii_json(value: &Value) -> String {
-    let mut text = String::new();
-
-    for unit in format!("{value:#}").encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(byte @ ..0x7f) => text.push(byte.into()),
-            _ => text += &format!("\\u{unit:04x}"),
+impl Verb for Options {
+    fn run(self, api: &Api) -> Result<(), Failure> {
+        if self.json {
+            return say_json(&api.get("/api/cluster")?);
         }
+
+        let status: ClusterStatus = api.get("/api/cluster")?;
+        let titles = ["NODE", "ZONE", "STATE", "LEADERS", "REPLICAS"];
+        say(table(titles, status.nodes.iter().map(node_row)))?;
+
+        if !status.queues.is_empty() {
+            let titles = ["VHOST", "QUEUE", "LEADER", "MESSAGES", "REPLICAS"];
+            say("")?;
+            say(table(titles, status.queues.iter().map(queue_row)))?;
+        }
+        if !status.unanswered.is_empty() {
+            let names = status.unanswered.join(", ");
+            warn(format_args!("no full answer from {names}"));
+        }
+        Ok(())
     }
-    text
 }
 
 fn node_row(node: &NodeStatus) -> [String; 5] {

@@ -3,7 +3,6 @@
 
 mod arguments;
 mod broker;
-mod connection;
 mod error;
 mod features;
 mod measurement;

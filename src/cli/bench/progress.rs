@@ -1,59 +1,31 @@
 //! The user's side of a running benchmark: a status line on a terminal, and Ctrl-C.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{io, process, thread};
+use std::{io, thread};
 
 use indicatif::ProgressBar;
 
 use super::error::Error;
-use crate::cli::{self, signals::stop_signal};
+use crate::cli::{self, signals::Interruption};
 
 /// Often enough to look alive, seldom enough not to show in the latencies.
 pub const REDRAW_INTERVAL: Duration = Duration::from_millis(500);
-
-/// What a shell reports for a command that Ctrl-C ended.
-const EXIT_INTERRUPTED: i32 = 130;
 
 pub struct Progress {
     line: ProgressBar,
     title: String,
     next_redraw: Instant,
-    interrupted: Arc<AtomicBool>,
+    interruption: Interruption,
 }
 
 impl Progress {
     /// From here on, a first SIGINT or SIGTERM lets the run clean up, and a second exits at once.
     pub fn start() -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_io()
-            .build()?;
-        let first = {
-            let _context = runtime.enter();
-            stop_signal(false)?
-        };
-
-        let interrupted = Arc::new(AtomicBool::new(false));
-        let flag = Arc::clone(&interrupted);
-        let watch = async move {
-            first.await;
-            flag.store(true, Ordering::Relaxed);
-
-            if let Ok(second) = stop_signal(false) {
-                second.await;
-                process::exit(EXIT_INTERRUPTED);
-            }
-        };
-        thread::Builder::new()
-            .name("signals".into())
-            .spawn(move || runtime.block_on(watch))?;
-
         Ok(Self {
             line: ProgressBar::hidden(),
             title: String::new(),
             next_redraw: Instant::now(),
-            interrupted,
+            interruption: Interruption::watch()?,
         })
     }
 
@@ -69,7 +41,7 @@ impl Progress {
 
     /// Updates the status now and then. Fails if the user wants to stop.
     pub fn show(&mut self, status: impl FnOnce() -> String) -> Result<(), Error> {
-        if self.interrupted.load(Ordering::Relaxed) {
+        if self.interruption.has_come() {
             return Err(Error::Interrupted);
         }
 

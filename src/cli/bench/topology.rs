@@ -3,10 +3,10 @@
 use std::hash::{BuildHasher, RandomState};
 
 use super::broker::{Broker, Role};
-use super::connection::Connection;
 use super::error::Error;
 use super::progress::Progress;
 use super::workload::{Activity, Routing, Shape};
+use crate::cli::amqp::{self, Connection};
 use crate::message::Table;
 use crate::protocol::amqp::codec::Method;
 
@@ -77,7 +77,7 @@ impl Topology {
                 self.bind(&mut connection, "topic", topic_pattern, progress)?
             }
         }
-        connection.close()
+        Ok(connection.close()?)
     }
 
     pub fn declare_next_queue(&mut self, connection: &mut Connection) -> Result<(), Error> {
@@ -134,7 +134,7 @@ impl Topology {
             progress.show_regardless(|| format!("deleted {index} queues"));
             delete_queue(&mut connection, self.queue(index).as_bytes())?;
         }
-        connection.close()
+        Ok(connection.close()?)
     }
 
     fn binding_count(&self) -> usize {
@@ -183,7 +183,7 @@ pub fn bind_queue(
     queue: &[u8],
     exchange: &str,
     routing_key: &[u8],
-) -> Result<(), Error> {
+) -> Result<(), amqp::Error> {
     connection.call(&Method::QueueBind {
         queue,
         exchange: exchange.as_bytes(),
@@ -193,7 +193,7 @@ pub fn bind_queue(
     })
 }
 
-pub fn delete_queue(connection: &mut Connection, queue: &[u8]) -> Result<(), Error> {
+pub fn delete_queue(connection: &mut Connection, queue: &[u8]) -> Result<(), amqp::Error> {
     connection.call(&Method::QueueDelete {
         queue,
         if_unused: false,

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use super::broker::{Broker, Role};
-use super::connection::Connection;
 use super::error::Error;
 use super::measurement::{Measurement, Metric};
 use super::progress::Progress;
@@ -11,6 +10,7 @@ use super::topology::{Topology, bind_queue, delete_queue};
 use super::traffic::{Sides, Traffic};
 use super::workload::{Activity, Shape, Timing};
 use crate::cli;
+use crate::cli::amqp::Connection;
 use crate::message::Table;
 use crate::protocol::amqp::codec::Method;
 
@@ -72,9 +72,8 @@ impl Trial<'_> {
         let broker = self.broker;
         let mut connections = Vec::new();
         let rate = self.repeat(|| {
-            broker
-                .connect_idle()
-                .map(|connection| connections.push(connection))
+            connections.push(broker.connect_idle()?);
+            Ok(())
         })?;
         self.progress.hold(self.timing.hold)?;
 
@@ -96,7 +95,7 @@ impl Trial<'_> {
     }
 
     fn connect(&self) -> Result<Connection, Error> {
-        self.broker.connect(Role::Declare, self.shape.spread)
+        Ok(self.broker.connect(Role::Declare, self.shape.spread)?)
     }
 
     /// Runs `operation` back to back, for the count or else for the time, and returns its rate.
@@ -140,5 +139,5 @@ fn churn_once(connection: &mut Connection) -> Result<(), Error> {
     })?;
 
     bind_queue(connection, &queue, "amq.direct", &queue)?;
-    delete_queue(connection, &queue)
+    Ok(delete_queue(connection, &queue)?)
 }

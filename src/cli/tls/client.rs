@@ -25,19 +25,25 @@ const SYSTEM_BUNDLES: [&str; 3] = [
 #[command(next_help_heading = "TLS")]
 pub struct ClientOptions {
     /// The authorities that may have signed the server's certificate [default: the system's]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     tls_ca_file: Option<PathBuf>,
 
     /// A certificate to show to the server
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     tls_certificate_file: Option<PathBuf>,
 
     /// Its key [default: in the certificate's file]
-    #[arg(long, value_name = "FILE", requires = "tls_certificate_file")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        requires = "tls_certificate_file"
+    )]
     tls_key_file: Option<PathBuf>,
 }
 
 /// Secures connections to one host.
+#[derive(Clone)]
 pub struct Connector {
     config: Arc<ClientConfig>,
     name: ServerName<'static>,
@@ -95,7 +101,7 @@ impl ClientOptions {
 
 impl Connector {
     /// Does the handshake, within the stream's own timeouts.
-    pub fn secure(&self, mut stream: TcpStream) -> io::Result<Socket> {
+    pub(super) fn secure(&self, mut stream: TcpStream) -> io::Result<Socket> {
         let session = ClientConnection::new(self.config.clone(), self.name.clone());
         let mut session = session.map_err(io::Error::other)?;
 

@@ -1,9 +1,12 @@
 //! A client's socket, with or without TLS, whether it blocks or not.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
 
 use rustls::ClientConnection;
+
+use super::Connector;
 
 /// The most that one read from the network can yield: what rustls buffers, and then some.
 const YIELD_SIZE_MAX: usize = 128 << 10;
@@ -25,6 +28,28 @@ impl From<TcpStream> for Socket {
 }
 
 impl Socket {
+    /// Tries each address that `HOST:PORT` stands for. Reads and writes wait for `timeout` at most.
+    pub fn connect(
+        address: &str,
+        tls: Option<&Connector>,
+        connect_timeout: Duration,
+        timeout: Duration,
+    ) -> io::Result<Self> {
+        let mut outcome = Err(io::Error::other("the name has no address"));
+        for candidate in address.to_socket_addrs()? {
+            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, connect_timeout));
+        }
+
+        let stream = outcome?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
+        match tls {
+            Some(connector) => connector.secure(stream),
+            None => Ok(stream.into()),
+        }
+    }
+
     pub(super) fn secured(stream: TcpStream, session: ClientConnection) -> Self {
         Self {
             session: Some(session.into()),

@@ -25,13 +25,13 @@ use self::poller::Poller;
 use self::stock::Stock;
 use super::Arguments;
 use super::broker::{Broker, Role};
-use super::connection::Connection;
 use super::error::Error;
 use super::measurement::Unit;
 use super::progress::Progress;
 use super::report::format_value;
 use super::workload::{QueueType, Timing, Workload};
 use crate::cli::Failure;
+use crate::cli::amqp::Connection;
 
 /// What every feature of a run is measured under.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ struct Setting<'a> {
 
 impl Setting<'_> {
     fn connect(&self) -> Result<Connection, Error> {
-        self.broker.connect(Role::Declare, false)
+        Ok(self.broker.connect(Role::Declare, false)?)
     }
 }
 

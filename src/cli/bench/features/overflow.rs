@@ -58,7 +58,8 @@ fn head(stock: &Stock, setting: Setting, poller: &mut Poller) -> Result<u64, Err
 
     loop {
         if let Some(sequence) = sink.tally.first_sequence {
-            return sink.connection.close().map(|()| sequence);
+            sink.connection.close()?;
+            return Ok(sequence);
         }
         poller.exchange(&mut [&mut sink.connection])?;
         sink.receive()?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::cli::bench::connection::Connection;
+use crate::cli::amqp::{self, Connection};
 use crate::cli::bench::error::Error;
 use crate::cli::bench::progress::{Progress, REDRAW_INTERVAL};
 
@@ -32,7 +32,8 @@ impl<'a> Poller<'a> {
         while !self.try_exchange(connections)? {
             if started.elapsed() > self.timeout {
                 let blocked = connections.iter().find(|one| one.is_blocked());
-                return Err(blocked.map_or(Error::Stalled(self.timeout), |one| one.stall()));
+                let stalled = amqp::Error::Stalled(self.timeout);
+                return Err(blocked.map_or(stalled, |one| one.stall()).into());
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use super::sink::consume;
 use super::source::Template;
 use super::stock::Stock;
 use super::{Setting, check};
-use crate::cli::bench::connection::{Connection, Incoming};
+use crate::cli::amqp::{Connection, Incoming};
 use crate::cli::bench::error::Error;
 use crate::message::{Properties, Table};
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Setting;
 use super::plan::{Consumers, PREFETCH, TRANSACTION_SIZE, Verdict};
-use crate::cli::bench::connection::{CHANNEL, Connection, Incoming};
+use crate::cli::amqp::{self, CHANNEL, Connection, Incoming};
 use crate::cli::bench::error::Error;
 use crate::message::{Properties, Table, Value};
 use crate::protocol::amqp::codec::Method;
@@ -31,7 +31,8 @@ impl Tally {
     /// Fails unless the first message was dead-lettered for this reason.
     pub fn check_death(&self, reason: &str) -> Result<(), Error> {
         let properties = self.first_properties.as_deref().map(Properties::parse);
-        let headers = properties.transpose()?.unwrap_or_default().headers();
+        let properties = properties.transpose().map_err(amqp::Error::from)?;
+        let headers = properties.unwrap_or_default().headers();
         let found = headers
             .get("x-first-death-reason")
             .and_then(Value::as_bytes);
@@ -179,7 +180,7 @@ impl Sink {
                 }
                 Incoming::Method(Method::BasicConsumeOk { .. }) => accepted += 1,
                 Incoming::Method(Method::TxCommitOk) => self.is_committing = false,
-                Incoming::Method(Method::BasicCancel { .. }) => return Err(Error::Cancelled),
+                Incoming::Method(Method::BasicCancel { .. }) => return Err(amqp::Error::Cancelled),
                 Incoming::Method(_) => {}
                 Incoming::Header { properties, .. } => {
                     tally

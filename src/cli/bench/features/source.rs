@@ -3,7 +3,7 @@
 use super::Setting;
 use super::plan::{Route, TRANSACTION_SIZE, WINDOW};
 use super::stock::{Address, Stock};
-use crate::cli::bench::connection::{CHANNEL, Connection, Incoming};
+use crate::cli::amqp::{self, CHANNEL, Connection, Incoming};
 use crate::cli::bench::error::Error;
 use crate::cli::bench::traffic::SequenceSet;
 use crate::message::{Properties, Table, Value};
@@ -162,7 +162,7 @@ impl Source {
         }
     }
 
-    pub fn receive(&mut self) -> Result<(), Error> {
+    pub fn receive(&mut self) -> Result<(), amqp::Error> {
         self.connection.dispatch(|incoming, _| {
             let (tag, multiple, is_refusal) = match incoming {
                 Incoming::Method(Method::TxCommitOk) => (self.sent, true, false),
@@ -178,7 +178,7 @@ impl Source {
                 _ => return Ok(()),
             };
             if tag == 0 || tag > self.sent {
-                return Err(Error::Protocol(format!(
+                return Err(amqp::Error::Protocol(format!(
                     "it confirmed unknown message {tag}"
                 )));
             }
@@ -197,6 +197,6 @@ impl Source {
 
     pub fn close(self, stock: &mut Stock) -> Result<(), Error> {
         stock.next_sequence = self.first_sequence + self.sent;
-        self.connection.close()
+        Ok(self.connection.close()?)
     }
 }

@@ -10,7 +10,7 @@ use super::poller::Poller;
 use super::source::Source;
 use super::{Setting, check};
 use crate::cli;
-use crate::cli::bench::connection::Connection;
+use crate::cli::amqp::Connection;
 use crate::cli::bench::error::Error;
 use crate::cli::bench::topology::{bind_queue, delete_queue};
 use crate::message::Table;
@@ -198,7 +198,7 @@ impl<'a> Stock<'a> {
         }
         delete_queue(&mut connection, self.queue.as_bytes())?;
         delete_queue(&mut connection, self.side_queue.as_bytes())?;
-        connection.close()
+        Ok(connection.close()?)
     }
 }
 
@@ -230,8 +230,8 @@ fn declare(
         arguments: arguments.unwrap_or_default(),
     });
 
-    connection.wait_for(|method| match method {
+    Ok(connection.wait_for(|method| match method {
         Method::QueueDeclareOk { message_count, .. } => Some(u64::from(*message_count)),
         _ => None,
-    })
+    })?)
 }

@@ -7,6 +7,7 @@ use super::poller::Poller;
 use super::sink::Sink;
 use super::source::Template;
 use super::stock::Stock;
+use crate::cli::amqp;
 use crate::cli::bench::error::Error;
 use crate::message::Properties;
 use crate::protocol::amqp::codec::Method;
@@ -67,11 +68,11 @@ fn other_topic_is_refused(setting: Setting) -> Result<(), Error> {
     .write(0, connection.output());
 
     match connection.call(&Method::ConfirmSelect { no_wait: false }) {
-        Err(Error::Refused {
+        Err(amqp::Error::Refused {
             code: ACCESS_REFUSED,
             ..
         }) => Ok(()),
-        Err(error) => Err(error),
+        Err(error) => Err(error.into()),
         Ok(()) => Err(Error::Inert(
             "the user needs a topic permission on amq.topic of ^warren-bench-".into(),
         )),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::stamp::{STAMP_SIZE, Stamp};
-use crate::cli::bench::connection::CHANNEL;
+use crate::cli::amqp::CHANNEL;
 use crate::cli::bench::workload::Shape;
 use crate::message::Properties;
 use crate::protocol::amqp::codec::{

@@ -3,8 +3,7 @@
 use super::delays::Delays;
 use super::ledger::{Ledger, Subscription};
 use super::stamp::{STAMP_SIZE, Stamp};
-use crate::cli::bench::connection::{CHANNEL, Incoming};
-use crate::cli::bench::error::Error;
+use crate::cli::amqp::{CHANNEL, Error, Incoming};
 use crate::cli::bench::workload::Shape;
 use crate::message::Table;
 use crate::protocol::amqp::codec::Method;

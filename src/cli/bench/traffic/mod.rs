@@ -20,13 +20,13 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::broker::{Broker, Role};
-use super::connection::Connection;
 use super::error::Error;
 use super::measurement::{Measurement, Metric, Unit};
 use super::progress::{Progress, REDRAW_INTERVAL};
 use super::report::format_value;
 use super::topology::Topology;
 use super::workload::{Shape, Timing};
+use crate::cli::amqp::{self, Connection};
 use crate::protocol::amqp::codec::Method;
 use batch::Batch;
 use consumer::Consumer;
@@ -206,7 +206,7 @@ impl Traffic {
             if self.receive(REDRAW_INTERVAL)? {
                 heard = Instant::now();
             } else if heard.elapsed() > self.timeout {
-                return Err(Error::Stalled(self.timeout));
+                return Err(amqp::Error::Stalled(self.timeout).into());
             }
         }
         Ok(())
@@ -273,7 +273,7 @@ impl Traffic {
             .iter()
             .find(|(connection, one)| connection.is_blocked() || stuck(one))
         {
-            Some((connection, _)) => Err(connection.stall()),
+            Some((connection, _)) => Err(connection.stall().into()),
             None => Ok(()),
         }
     }

@@ -11,8 +11,7 @@ use super::delays::Delays;
 use super::ledger::Ledger;
 use super::sequence_set::SequenceSet;
 use super::stamp::Stamp;
-use crate::cli::bench::connection::Incoming;
-use crate::cli::bench::error::Error;
+use crate::cli::amqp::{Error, Incoming};
 use crate::cli::bench::workload::Shape;
 use crate::protocol::amqp::codec::Method;
 

@@ -2,12 +2,10 @@
 //! It blocks, with a timeout, until [`Connection::set_polled`] hands waiting over to the caller.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use super::broker::Node;
-use super::error::Error;
+use super::{Error, Node};
 use crate::cli::tls::Socket;
 use crate::message::{Table, Value};
 use crate::protocol::amqp::codec::{ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER};
@@ -26,7 +24,7 @@ const INPUT_SIZE_MIN: usize = 2048;
 /// Holds several of the largest frames, and still fits a core's cache.
 const INPUT_SIZE_MAX: usize = 512 * 1024;
 
-const REPLY_SUCCESS: u16 = 200;
+pub(super) const REPLY_SUCCESS: u16 = 200;
 
 /// A frame that the connection does not deal with by itself.
 pub enum Incoming<'a> {
@@ -47,12 +45,14 @@ pub struct Connection {
     polled: bool,
     /// The reason that the broker gave for blocking this connection.
     blocked: Option<String>,
+    cluster_name: Option<String>,
 }
 
 impl Connection {
-    /// Connects and logs in. The channel is not open yet.
-    pub fn open(node: &Node, timeout: Duration) -> Result<Self, Error> {
-        let socket = connect(node, timeout).map_err(|cause| Error::Connect {
+    /// Connects and logs in. The channel is not open yet. The broker lists it under `name`.
+    pub fn open(node: &Node, name: &str, timeout: Duration) -> Result<Self, Error> {
+        let socket = Socket::connect(&node.address, node.tls.as_ref(), timeout, timeout);
+        let socket = socket.map_err(|cause| Error::Connect {
             address: node.address.clone(),
             cause,
         })?;
@@ -69,18 +69,29 @@ impl Connection {
             timeout,
             polled: false,
             blocked: None,
+            cluster_name: None,
         };
-        connection.log_in(node)?;
+        connection.log_in(node, name)?;
         Ok(connection)
     }
 
-    fn log_in(&mut self, node: &Node) -> Result<(), Error> {
-        self.wait_for(|method| matches!(method, Method::ConnectionStart { .. }).then_some(()))?;
+    fn log_in(&mut self, node: &Node, name: &str) -> Result<(), Error> {
+        self.cluster_name = self.wait_for(|method| match method {
+            Method::ConnectionStart {
+                server_properties, ..
+            } => {
+                let name = server_properties
+                    .get("cluster_name")
+                    .and_then(Value::as_bytes);
+                Some(name.map(|name| String::from_utf8_lossy(name).into()))
+            }
+            _ => None,
+        })?;
 
         self.send(&Method::ConnectionStartOk {
-            client_properties: client_properties(),
+            client_properties: client_properties(name),
             mechanism: b"PLAIN",
-            response: &[&[0][..], &node.user, &[0], &node.password].concat(),
+            response: &[&[0][..], &node.login.user, &[0], &node.login.password].concat(),
             locale: b"en_US",
         });
         let offered = self.wait_for(|method| match method {
@@ -100,6 +111,10 @@ impl Connection {
         self.call(&Method::ConnectionOpen {
             virtual_host: &node.vhost,
         })
+    }
+
+    pub fn cluster_name(&self) -> Option<&str> {
+        self.cluster_name.as_deref()
     }
 
     pub fn frame_max(&self) -> usize {
@@ -195,6 +210,18 @@ impl Connection {
         Ok(())
     }
 
+    /// Like [`Connection::read`], but silence is no failure. Returns whether anything came.
+    pub fn read_within(&mut self, patience: Duration) -> Result<bool, Error> {
+        self.socket.stream().set_read_timeout(Some(patience))?;
+        let outcome = self.read();
+        self.socket.stream().set_read_timeout(Some(self.timeout))?;
+
+        match outcome {
+            Err(Error::Stalled(_) | Error::Blocked(_)) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
     /// Passes each whole frame that has been read to `handle`, along with the buffer for replies.
     #[inline]
     pub fn dispatch(
@@ -286,23 +313,7 @@ fn is_reply(request: &Method, reply: &Method) -> bool {
     reply.name().strip_suffix("-ok") == Some(request.name())
 }
 
-fn connect(node: &Node, timeout: Duration) -> io::Result<Socket> {
-    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
-    for candidate in node.address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
-    }
-
-    let socket = outcome?;
-    socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(timeout))?;
-    socket.set_write_timeout(Some(timeout))?;
-    match &node.tls {
-        Some(connector) => connector.secure(socket),
-        None => Ok(socket.into()),
-    }
-}
-
-fn client_properties() -> Table {
+fn client_properties(name: &str) -> Table {
     let capabilities = [
         "authentication_failure_close",
         "basic.nack",
@@ -313,7 +324,8 @@ fn client_properties() -> Table {
     let capabilities = Table::from_iter(capabilities.map(|name| (name, Value::Bool(true))));
 
     Table::from_iter([
-        ("product", "warren bench".into()),
+        ("product", "warren".into()),
+        ("connection_name", name.into()),
         ("capabilities", capabilities.into()),
     ])
 }
@@ -366,8 +378,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let node = Node {
             address: listener.local_addr().unwrap().to_string(),
-            user: Vec::new(),
-            password: Vec::new(),
+            login: Default::default(),
             vhost: Vec::new(),
             tls: None,
         };
@@ -378,7 +389,7 @@ mod tests {
             io::copy(&mut socket, &mut io::sink())
         });
 
-        let error = Connection::open(&node, timeout).err().unwrap();
+        let error = Connection::open(&node, "test", timeout).err().unwrap();
         server.join().unwrap().ok();
         error
     }

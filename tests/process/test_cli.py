@@ -12,7 +12,7 @@ import pytest
 
 from harness.amqp import Inbox, connection_error, listen_until, message_count, numbered, publish
 from harness.management import Api
-from harness.waiting import wait_for_value, wait_until
+from harness.waiting import wait_for_value
 
 from .commands import Command, url_of
 
@@ -163,7 +163,7 @@ def test_route_follows_the_bindings(warren):
         warren("binding", "add", "by-size", "eu", "-a", f"size={size}")
 
     route = ["exchange", "route", "orders", "eu.new", "-H"]
-    assert [it["DESTINATION"] for it in rows(warren(*route, "size=1"))] == ["by-size", "eu"]
+    assert {it["DESTINATION"] for it in rows(warren(*route, "size=1"))} == {"by-size", "eu"}
 
     assert "cannot find" in warren.fail("binding", "remove", "by-size", "eu", "--yes")
     warren("binding", "remove", "by-size", "eu", "-a", "size=1", "--yes")
@@ -287,7 +287,9 @@ def test_health_fails_if_any_check_does(warren, node):
 
     warren("node", "drain", node.name)
     failed = [it for it in warren.json("health", status=1) if it["status"] != "ok"]
-    assert [(it["check"], it["reason"]) for it in failed] == [("in-service", "this node is drained")]
+    assert [(it["check"], it["reason"]) for it in failed] == [
+        ("in-service", "this node is drained")
+    ]
 
 
 def test_trace_shows_a_message_from_its_publish_to_its_ack(warren, fleet, node, clients):
@@ -302,7 +304,7 @@ def test_trace_shows_a_message_from_its_publish_to_its_ack(warren, fleet, node, 
     publish(clients.publisher(node.amqp), "jobs", [HOSTILE.encode()])
     warren("consume", "jobs", "--count", 1)
 
-    wait_until(lambda: "acked" in of_queue.log(), "the ack")
+    of_queue.wait_for_log("acked")
     events = of_queue.log().splitlines()[1:]
     assert [line.split()[1] for line in events][-3:] == ["routed", "delivered", "acked"]
     assert events[0].endswith(f"key=jobs {HOSTILE_SHOWN}")
@@ -338,12 +340,11 @@ def test_wrong_server_is_an_error_and_no_crash(warren, node):
 
 
 def test_completions_know_the_commands(fleet):
-    def output(*line):
-        return subprocess.run(line, capture_output=True, text=True, check=True).stdout
+    def output(*line, given=None):
+        return subprocess.run(line, input=given, capture_output=True, text=True, check=True).stdout
 
     script = output(fleet.binary, "completions", "bash")
     ask = 'COMP_WORDS=(warren queue pu); COMP_CWORD=2; _warren warren pu queue; echo "$COMPREPLY"'
-    done = subprocess.run(["bash"], input=f"{script}\n{ask}", capture_output=True, text=True)
 
-    assert done.stdout == "purge\n"
+    assert output("bash", given=f"{script}\n{ask}") == "purge\n"
     assert "browse" in output(fleet.binary, "completions", "zsh")

@@ -57,7 +57,12 @@ def test_headers_and_properties_are_set_and_shown(warren, channel):
 
     warren("publish", "jobs", "--transient", *flags, given=b"\xff")
     shown = warren.json("consume", "jobs", "-n", 1)
-    assert shown["properties"] == {"headers": headers, "type": "17", "priority": 4, "delivery_mode": 1}
+    assert shown["properties"] == {
+        "headers": headers,
+        "type": "17",
+        "priority": 4,
+        "delivery_mode": 1,
+    }
     assert (shown["payload"], shown["payload_encoding"]) == ("/w==", "base64")
 
     assert "there are app_id" in warren.fail("publish", "jobs", "x", "-p", "colour=red")

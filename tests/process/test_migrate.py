@@ -65,7 +65,8 @@ class Migration:
         return (done.stdout + done.stderr).decode()
 
     def assert_split(self, queue, moved, left):
-        assert bodies_of(get_all(self.channel(self.node), queue)) == moved
+        inbox = Inbox(self.channel(self.node), queue, auto_ack=True)
+        assert bodies_of(inbox.take_exactly(len(moved))) == moved
         wait_for_message_count(self.source, queue, len(left))
         assert bodies_of(get_all(self.source, queue)) == left
 
@@ -80,7 +81,7 @@ def migration(rabbit_api, clients, fleet):
 
 @needs_rabbitmq
 def test_definitions_and_messages_arrive_whole_and_in_order(migration):
-    bodies = numbered(1500) + numbered(6, size=1 << 20)
+    bodies = numbered(6, size=1 << 20) + numbered(1500)
     kinds = {"classic": {}, "quorum": {"queue_type": "quorum"}, "a/%": {"auto_delete": True}}
     for queue, settings in kinds.items():
         migration.declare(queue, bodies, **settings)
@@ -170,9 +171,7 @@ def test_interrupted_run_is_completed_by_the_next(migration, fleet):
     assert "interrupted" in process.log()
 
     migration.run()
-    assert message_count(migration.source, "jobs") == 0
-    inbox = Inbox(migration.channel(migration.node), "jobs", auto_ack=True)
-    assert bodies_of(inbox.take_exactly(len(bodies))) == bodies
+    migration.assert_split("jobs", bodies, [])
 
 
 @needs_rabbitmq
@@ -197,8 +196,9 @@ def test_length_limit_on_warren_drops_nothing(migration, limit):
 def test_refused_message_outlasts_its_delivery_limit(migration):
     small, large = numbered(7), b"x" * (3 << 20)
     migration.declare("dead")
-    terms = {"queue_type": "quorum", "delivery_limit": 1, **dead_letters_to("dead")}
-    migration.declare("jobs", [*small, large], **terms)
+    migration.declare("jobs", [*small, large], queue_type="quorum", **dead_letters_to("dead"))
+    policy = {"pattern": "jobs", "definition": {"delivery-limit": 1}}
+    migration.api.put(f"policies/{migration.vhost}/once", policy)
 
     outputs = [migration.run(status=1) for _ in range(3)]
     assert all("larger than configured max size" in output for output in outputs)
@@ -221,8 +221,7 @@ def test_single_active_consumer_is_not_displaced(migration, kind):
     wait_for_message_count(migration.source, "jobs", 30)
 
     migration.run()
-    inbox = Inbox(migration.channel(migration.node), "jobs")
-    assert bodies_of(inbox.take_exactly(30)) == numbered(30)
+    migration.assert_split("jobs", numbered(30), [])
 
 
 @needs_rabbitmq
@@ -258,6 +257,18 @@ def test_messages_move_over_tls_once_the_user_agrees(fleet, node, clients, tmp_p
     Command(node)(*line, given=b"yes\n")
     assert bodies_of(get_all(clients.channel(node.amqp), "jobs")) == numbered(100, size=5000)
     assert message_count(clients.channel(source.amqp), "other") == 100
+
+
+def test_alarm_on_warren_leaves_the_messages_untouched(fleet, node, clients):
+    alarmed = fleet.node(disk_free_min="1000000GiB").start()
+    Command(node)("queue", "declare", "jobs")
+    clients.fill(node.amqp, "jobs", numbered(3))
+    wait_until(lambda: Api(alarmed).call("GET", "health/checks/alarms")[0] == 503, "the alarm")
+
+    line = ["migrate", "--from", url_of("http", node.http), "--yes"]
+    assert "low on memory or disk" in Command(alarmed)(*line, status=1)
+    left = get_all(clients.channel(node.amqp), "jobs")
+    assert [(it.body, it.redelivered) for it in left] == [(body, False) for body in numbered(3)]
 
 
 def test_crash_of_warren_loses_nothing(fleet, node, clients):

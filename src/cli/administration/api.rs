@@ -25,6 +25,9 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// Far more than the status of 100,000 queues. It stops a wrong server from filling the memory.
 const ANSWER_SIZE_MAX: u64 = 256 << 20;
 
+/// The most messages that the API shows at once.
+pub const BROWSED_MAX: usize = 100;
+
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 const MISSING_NODES: &str = "x-warren-missing-nodes";

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Verb;
-use super::api::Api;
+use super::api::{Api, BROWSED_MAX};
 use super::clients::CONSUMERS;
 use super::listing::{
     Column, Format, NAME, VHOST, VhostView, describe, exchange, items, payload, plain, rate,
@@ -13,9 +13,6 @@ use super::object::{Consent, DECLARE, DELETE, Named, Object};
 use crate::cli::Failure;
 use crate::cli::arguments::{Pair, pair, to_object};
 use crate::cli::terminal::{counted, escape};
-
-/// The most that the API shows at once.
-const BROWSED_MAX: usize = 100;
 
 const COLUMNS: &[Column] = &[
     VHOST,
@@ -190,12 +187,14 @@ impl Verb for Command {
                 node,
             } => {
                 arguments.extend(kind.map(|kind| ("x-queue-type".into(), kind.into())));
-                let body = json!({
+                let mut body = json!({
                     "durable": !transient,
                     "auto_delete": auto_delete,
                     "arguments": to_object(&arguments),
-                    "node": node,
                 });
+                if let Some(node) = node {
+                    body["node"] = node.into();
+                }
                 object(queue).put(api, DECLARE, &body)
             }
             Self::Browse {

@@ -139,9 +139,18 @@ impl Channel {
     }
 
     pub fn ack(&mut self, tag: u64) {
+        self.send_ack(tag, false);
+    }
+
+    /// Acknowledges this delivery and all before it.
+    pub fn ack_through(&mut self, tag: u64) {
+        self.send_ack(tag, true);
+    }
+
+    fn send_ack(&mut self, delivery_tag: u64, multiple: bool) {
         self.connection.send(&Method::BasicAck {
-            delivery_tag: tag,
-            multiple: false,
+            delivery_tag,
+            multiple,
         });
     }
 
@@ -193,7 +202,7 @@ impl Channel {
         self.connection.flush()
     }
 
-    /// Once this returns, the broker has taken in every ack, and requeues what had none.
+    /// The broker requeues what has not been acknowledged.
     pub fn close(mut self) -> Result<(), Error> {
         self.call(&Method::ChannelClose {
             reply_code: REPLY_SUCCESS,

@@ -128,7 +128,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
         true => Ok(()),
         false => move_messages(&mut source, &target, &mut jobs, total),
     };
-    report(&jobs)?;
+    report(&jobs, options.dry_run)?;
     outcome?;
 
     match jobs.iter().filter(|job| job.obstacle.is_some()).count() {
@@ -212,11 +212,12 @@ fn move_messages(
             if interruption.has_come() {
                 return Err("interrupted; run it again to go on".into());
             }
-            // Without Warren, there is no point in trying the other queues.
-            match job.obstacle {
-                Some(_) => target.check_answers(),
-                None => Ok(()),
+            // If either broker is gone, there is no point in trying the other queues.
+            if job.obstacle.is_some() {
+                target.api.get::<Value>("/api/whoami")?;
+                source.api.get::<Value>("/api/whoami")?;
             }
+            Ok(())
         });
 
     bar.finish_and_clear();
@@ -224,7 +225,7 @@ fn move_messages(
     outcome
 }
 
-fn report(jobs: &[Job]) -> Result<(), Failure> {
+fn report(jobs: &[Job], is_dry_run: bool) -> Result<(), Failure> {
     let row = |job: &Job| {
         let remark = match (&job.obstacle, job.consumers) {
             (Some(obstacle), _) => obstacle.clone(),
@@ -251,6 +252,7 @@ fn report(jobs: &[Job]) -> Result<(), Failure> {
 
     let moved = counted(jobs.iter().map(|job| job.moved).sum(), "message");
     match jobs.iter().filter_map(|job| job.left).sum() {
+        _ if is_dry_run => say("Nothing was changed."),
         0u64 => say(format_args!("Moved {moved}.")),
         left => say(format_args!("Moved {moved}, and left {left}.")),
     }

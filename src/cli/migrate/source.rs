@@ -184,8 +184,11 @@ impl Source {
 
     /// In the order of their vhosts.
     pub fn queues(&self, vhost: Option<&str>) -> Result<Vec<SourceQueue>, Failure> {
+        // Otherwise RabbitMQ takes a queue's policy from its statistics, which lag or are missing.
         let request = Request::get(["queues"].into_iter().chain(vhost));
-        let queues = self.api.read::<Vec<SourceQueue>>(&request);
+        let queues = self
+            .api
+            .read::<Vec<SourceQueue>>(&request.query("disable_stats", true));
         let mut queues = queues.map_err(|error| format!("cannot list the queues: {error}"))?;
 
         queues.sort_by(|one, other| (&one.vhost, &one.name).cmp(&(&other.vhost, &other.name)));

@@ -11,15 +11,12 @@ use serde_json::{Value, json};
 use super::source::SourceQueue;
 use super::terms::Terms;
 use crate::cli::Failure;
-use crate::cli::administration::api::{Api, ApiError, Request};
+use crate::cli::administration::api::{Api, ApiError, BROWSED_MAX, Request};
 use crate::cli::amqp::Delivery;
 
 /// For a queue that has just been declared, or is electing a leader.
 const START_PATIENCE: Duration = Duration::from_secs(10);
 const START_POLL_INTERVAL: Duration = Duration::from_millis(100);
-
-/// The most that the API shows at once.
-const BROWSED_MAX: usize = 100;
 
 pub struct Target {
     pub api: Api,
@@ -67,10 +64,6 @@ impl Target {
             true => Ok(Self { api }),
             false => Err(format!("the user on {} must be an administrator", api.address).into()),
         }
-    }
-
-    pub fn check_answers(&self) -> Result<(), Failure> {
-        Ok(self.api.get::<Value>("/api/whoami").map(drop)?)
     }
 
     pub fn has_client(&self, name: &str) -> Result<bool, Failure> {

@@ -44,11 +44,16 @@ pub struct Transfer<'a> {
 struct Round {
     taken: u64,
     largest_size: u64,
-    /// Taken and not yet sent, each with whether the source would drop it if it came back.
+    /// Taken and not yet sent.
     batch: Vec<Delivery>,
+    /// For each of those, whether the source would drop it if it came back.
     is_on_last_delivery: Vec<bool>,
     batch_size: u64,
-    stored_tags: Vec<u64>,
+    /// The tag up to which every message is stored.
+    stored_through: Option<u64>,
+    has_gap: bool,
+    /// The tags of those that are stored although an earlier one is not.
+    stored_after_gap: Vec<u64>,
     /// Once there is one, nothing more is sent, so that no message overtakes another.
     refusal: Option<String>,
     /// Not stored, and on their last delivery.
@@ -129,7 +134,12 @@ impl<'a> Transfer<'a> {
         }
         self.send(&mut round);
 
-        for tag in &round.stored_tags {
+        // One ack, not many: a quorum queue's channel holds back those that come in a burst, and
+        // forgets them when it closes.
+        if let Some(tag) = round.stored_through {
+            channel.ack_through(tag);
+        }
+        for tag in &round.stored_after_gap {
             channel.ack(*tag);
         }
         channel.flush()?;
@@ -225,13 +235,20 @@ impl<'a> Transfer<'a> {
             .drain(..)
             .zip(round.is_on_last_delivery.drain(..));
         for (index, (delivery, is_on_last_delivery)) in batch.enumerate() {
-            if stored.get(index) == Some(&true) {
-                round.stored_tags.push(delivery.tag);
-                self.moved += 1;
-                self.bar.inc(1);
-            } else if is_on_last_delivery {
-                round.endangered.push(delivery);
+            if stored.get(index) != Some(&true) {
+                round.has_gap = true;
+                round
+                    .endangered
+                    .extend(is_on_last_delivery.then_some(delivery));
+                continue;
             }
+
+            match round.has_gap {
+                true => round.stored_after_gap.push(delivery.tag),
+                false => round.stored_through = Some(delivery.tag),
+            }
+            self.moved += 1;
+            self.bar.inc(1);
         }
         round.batch_size = 0;
     }

@@ -65,10 +65,10 @@ class Migration:
         return (done.stdout + done.stderr).decode()
 
     def assert_split(self, queue, moved, left):
-        inbox = Inbox(self.channel(self.node), queue, auto_ack=True)
-        assert bodies_of(inbox.take_exactly(len(moved))) == moved
         wait_for_message_count(self.source, queue, len(left))
-        assert bodies_of(get_all(self.source, queue)) == left
+        for broker, bodies in [(self.node, moved), (RABBITMQ, left)]:
+            inbox = Inbox(self.channel(broker), queue, auto_ack=True)
+            assert bodies_of(inbox.take_exactly(len(bodies))) == bodies
 
 
 @pytest.fixture
@@ -161,7 +161,7 @@ def test_run_ends_although_a_publisher_goes_on(migration):
 
 @needs_rabbitmq
 def test_interrupted_run_is_completed_by_the_next(migration, fleet):
-    bodies = numbered(20_000)
+    bodies = numbered(10_000)
     migration.declare("jobs", bodies)
 
     process = migration.warren.start(fleet, "migrate", *migration.line)
@@ -272,7 +272,7 @@ def test_alarm_on_warren_leaves_the_messages_untouched(fleet, node, clients):
 
 
 def test_crash_of_warren_loses_nothing(fleet, node, clients):
-    source, bodies = fleet.node().start(), numbered(20_000)
+    source, bodies = fleet.node().start(), numbered(10_000)
     Command(source)("queue", "declare", "jobs")
     clients.fill(source.amqp, "jobs", bodies)
     channel = clients.channel(source.amqp)

@@ -92,8 +92,11 @@ impl<'a> Transfer<'a> {
 
             let round = self.play(source.channel(&self.queue.vhost)?, count, &user);
             let round = round.inspect_err(|_| source.abandon())?;
-            if let Some(refusal) = round.refusal {
+            // A delivery that comes after its round must not be taken for another queue's.
+            if round.refusal.is_some() || round.taken < count {
                 source.disconnect();
+            }
+            if let Some(refusal) = round.refusal {
                 return Err(refusal.into());
             }
             if round.taken == 0 && source.depth(self.queue)?.ready > 0 {

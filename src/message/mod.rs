@@ -4,6 +4,7 @@ mod batch;
 mod death;
 mod excerpt;
 mod headers;
+pub mod json;
 mod properties;
 mod value;
 pub(crate) mod wire;

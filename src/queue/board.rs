@@ -53,7 +53,11 @@ impl Board {
     }
 
     pub(super) fn post_details(&self, details: Details) {
+        // A replica may catch up without a turn of the queue's.
+        let mut replicas = details.group.iter().flat_map(|group| &group.replicas);
+        let is_settled = replicas.all(|replica| replica.lag == Some(0) || !replica.is_reachable);
+
         let mut posted = self.0.lock();
-        (posted.details, posted.is_fresh) = (details, true);
+        (posted.details, posted.is_fresh) = (details, is_settled);
     }
 }

@@ -57,6 +57,7 @@ pub struct Enqueue {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Outcome {
     /// Without its batches.
     Enqueued(Enqueue),

@@ -27,7 +27,7 @@ impl Broker {
             let _guard = self.lock_entry("token-key", "").await;
             if self.catalog.read().token_key.is_none() {
                 let _ = self
-                    .store(vec![Key::TokenKey.put(&self.new_secret())])
+                    .store(vec![Key::TokenSecret.put(&self.new_secret())])
                     .await;
             }
         }

@@ -331,7 +331,7 @@ impl Catalog {
                 self.note_if_buried(vhost, effects);
             }
             (Key::Parameter(name), value) => set(&mut self.parameters, name, read(value)?),
-            (Key::TokenKey, value) => self.token_key = read(value)?,
+            (Key::TokenSecret, value) => self.token_key = read(value)?,
             (Key::VhostDeletion(name), value) => {
                 set(&mut self.vhosts.deletions, name, read(value)?)
             }

@@ -74,7 +74,7 @@ pub enum Key {
     Parameter(String),
     /// The secret that signs login tokens.
     #[serde(rename = "k")]
-    TokenKey,
+    TokenSecret,
 }
 
 impl Key {

@@ -1,6 +1,6 @@
 //! Exchanges and bindings as operators see them, and the way that a message would take.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -162,8 +162,8 @@ impl Broker {
             let named = queues.into_iter().map(Destination::Queue);
             steps.extend(named.map(|queue| ("".into(), queue, false)));
         }
-        steps.sort();
-        steps.dedup();
+        let mut seen = BTreeSet::new();
+        steps.retain(|step| seen.insert(step.clone()));
 
         let hop = |(source, destination, is_alternate)| {
             Some(Hop {

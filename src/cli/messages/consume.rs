@@ -10,12 +10,13 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ioctl_fionread};
 
 use super::Connection;
-use super::json::describe;
 use crate::cli::Failure;
 use crate::cli::amqp::{Channel, Delivery, Error, Event};
 use crate::cli::arguments::{seconds, short_text};
 use crate::cli::signals::Interruption;
 use crate::cli::terminal::{escape, escape_json};
+use crate::message::json::message_to_json;
+use crate::message::{Excerpt, Message};
 
 const PREFETCH_DEFAULT: u16 = 100;
 
@@ -164,4 +165,18 @@ impl Output {
             other => Ok(other? > 0),
         }
     }
+}
+
+fn describe(delivery: &crate::cli::amqp::Delivery) -> serde_json::Value {
+    let message = Message {
+        exchange: &delivery.exchange,
+        routing_key: &delivery.routing_key,
+        properties: &delivery.properties,
+        body: &delivery.body,
+        ..Message::default()
+    };
+
+    let mut shown = message_to_json(&Excerpt::new(&message, 0, usize::MAX), false);
+    shown["redelivered"] = delivery.is_redelivered.into();
+    shown
 }

@@ -1,7 +1,6 @@
 //! `warren publish` and `warren consume`, which speak AMQP 0-9-1 to any broker.
 
 pub mod consume;
-mod json;
 pub mod publish;
 
 use super::Failure;

@@ -6,12 +6,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use super::Connection;
-use super::json::{texts, to_table};
 use crate::cli::Failure;
 use crate::cli::amqp::Channel;
 use crate::cli::arguments::{Pair, open, pair, short_text, unreadable};
 use crate::cli::terminal::{counted, say};
 use crate::message::Properties;
+use crate::message::json::{table_from_json, texts};
 
 /// The most that RabbitMQ can be set to take. It stops endless input from filling the memory.
 const BODY_SIZE_MAX: u64 = 512 << 20;
@@ -150,7 +150,7 @@ impl Options {
     }
 
     fn encode_properties(&self) -> Result<Vec<u8>, Failure> {
-        let headers = to_table(self.headers.iter().map(|(name, value)| (name, value)));
+        let headers = table_from_json(self.headers.iter().map(|(name, value)| (name, value)));
         let headers = (headers.map_err(|why| format!("a header's name: {why}"))?).to_vec();
         let mut properties = Properties {
             headers: (!headers.is_empty()).then_some(&headers),

@@ -15,12 +15,13 @@ use super::body::Fields;
 use super::exchanges::exchange_name;
 use super::listing::{Query, row};
 use super::table::Table;
-use super::values::{properties_from_json, table_to_json};
+use super::values::properties_from_json;
 use super::{Answer, Done, Named, Scope, done};
 use crate::broker::observation::{BindingView, Bound, Hop};
 use crate::broker::{BindingEnds, Target};
 use crate::http::error::ApiError;
 use crate::http::login::LoggedIn;
+use crate::message::json::table_to_json;
 use crate::message::{Message, Properties};
 
 #[derive(Deserialize)]

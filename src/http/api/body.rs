@@ -3,9 +3,9 @@
 use actix_web::web::{Bytes, Payload};
 use serde_json::{Map, Value};
 
-use super::values::table_from_json;
 use crate::http::error::ApiError;
 use crate::message::Table;
+use crate::message::json::table_from_json;
 
 /// For all but messages and definitions.
 const BODY_SIZE_MAX: usize = 1 << 20;

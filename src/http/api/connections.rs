@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::listing::{Query, Row, row};
 use super::table::Table;
-use super::values::{client_counters, encoded_table_to_json, rate};
+use super::values::{client_counters, rate};
 use super::{Done, Scope, done};
 use crate::broker::observation::{
     Aspect, ChannelView, Choice, ConnectionView, ConsumerTerms, Count, Gathered, QueueView,
@@ -19,6 +19,7 @@ use crate::broker::observation::{
 use crate::broker::{Broker, ConsumerId};
 use crate::http::error::ApiError;
 use crate::http::login::LoggedIn;
+use crate::message::json::encoded_table_to_json;
 
 #[derive(Deserialize)]
 struct Which {

@@ -5,13 +5,14 @@ use actix_web::web::{Path, Payload};
 use super::body::Fields;
 use super::listing::{Query, row};
 use super::table::Table;
-use super::values::{Counters, counters, table_to_json};
+use super::values::{Counters, counters};
 use super::{Done, Named, Scope, check_resource_name, done, stored};
 use crate::broker::ExchangeDeclaration;
 use crate::broker::administration::Stored;
 use crate::broker::observation::{Count, ExchangeView};
 use crate::http::error::ApiError;
 use crate::http::login::LoggedIn;
+use crate::message::json::table_to_json;
 
 const COUNTERS: Counters = &[
     ("publish_in", &[Count::Published]),

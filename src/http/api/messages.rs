@@ -12,11 +12,12 @@ use super::body::{Fields, read_body};
 use super::exchanges::exchange_name;
 use super::listing::Query;
 use super::table::Table;
-use super::values::{message_to_json, properties_from_json};
+use super::values::properties_from_json;
 use super::{Answer, Named};
 use crate::broker::{Broker, Browse, Error, Fetched, Glimpse, Standing, Verdict};
 use crate::http::error::ApiError;
 use crate::http::login::{Administrator, LoggedIn};
+use crate::message::json::message_to_json;
 use crate::message::{Message, Properties};
 
 const PUBLISH_SIZE_MAX: usize = 32 << 20;

@@ -7,13 +7,14 @@ use super::body::Fields;
 use super::connections::consumers_of;
 use super::listing::{Query, Row, row};
 use super::table::{Schema, Table};
-use super::values::{MESSAGE_COUNTERS, counters, table_to_json};
+use super::values::{MESSAGE_COUNTERS, counters};
 use super::{Done, Named, Scope, check_resource_name, done, stored};
 use crate::broker::administration::{QueueType, Stored};
 use crate::broker::observation::{Aspect, Count, QueueState, QueueView, Surroundings};
 use crate::broker::{Broker, Conditions, QueueDeclaration};
 use crate::http::error::ApiError;
 use crate::http::login::LoggedIn;
+use crate::message::json::table_to_json;
 
 const QUERY: Schema = &[("problems", "boolean")];
 

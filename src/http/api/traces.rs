@@ -8,11 +8,11 @@ use super::body::Fields;
 use super::exchanges::exchange_name;
 use super::listing::Query;
 use super::table::Table;
-use super::values::message_to_json;
 use crate::broker::Right;
 use crate::broker::observation::{Subject, Tap, TraceEvent};
 use crate::http::error::ApiError;
 use crate::http::login::LoggedIn;
+use crate::message::json::message_to_json;
 
 const PAYLOAD_SIZE_DEFAULT: usize = 256;
 const PAYLOAD_SIZE_MAX: usize = 64 << 10;

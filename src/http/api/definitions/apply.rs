@@ -51,7 +51,7 @@ async fn apply(broker: &Broker, vhost: &str, item: Item) -> Result<(), ApiError>
         Item::Vhost(record) => _ = broker.put_vhost(record, None).await?,
         Item::User(name, credential, tags) => _ = broker.put_user(&name, credential, tags).await?,
         Item::Permission(user, rights) => {
-            _ = broker.set_permission(vhost, &user, Some(rights)).await?
+            _ = broker.set_permission(vhost, &user, Some(*rights)).await?
         }
         Item::TopicPermission(user, exchange, [write, read]) => {
             broker

@@ -42,7 +42,7 @@ struct Entry {
 enum Item {
     Vhost(VhostRecord),
     User(String, Credential, Vec<String>),
-    Permission(String, Permission),
+    Permission(String, Box<Permission>),
     /// A user, an exchange, and the patterns for writing and reading.
     TopicPermission(String, String, [String; 2]),
     GlobalParameter(String, Value),

@@ -214,7 +214,7 @@ impl Reader {
         let [vhost, user] = fields.require_texts(["vhost", "user"])?;
         self.add(
             vhost,
-            Item::Permission(user.into(), permissions::parse(&fields)?),
+            Item::Permission(user.into(), permissions::parse(&fields)?.into()),
         )
     }
 

@@ -1,0 +1,40 @@
+// The names of the problems that the API finds in a queue. Their explanations come from the API.
+
+import { badge } from "./layout.js";
+
+const TITLES = {
+  alarm: "Blocked by an alarm",
+  consumers_not_acking: "Consumers not acking",
+  consumers_not_reading: "Consumers not reading",
+  dead_letters_waiting: "Dead letters waiting",
+  falling_behind: "Falling behind",
+  full: "Full",
+  no_answer: "No answer",
+  no_consumers: "No consumers",
+  no_majority: "No majority",
+  node_down: "Node down",
+  redelivery_loop: "Redelivery loop",
+  replica_down: "Replica down",
+};
+
+/** @typedef {{code: string, critical: boolean, text: string}} Problem */
+
+/**
+ * @param {Problem} problem
+ * @returns {{title: string, tone: import("./layout.js").Tone}}
+ */
+export function describeProblem({ code, critical }) {
+  return {
+    title: TITLES[code] ?? code.replaceAll("_", " "),
+    tone: critical ? "critical" : "warning",
+  };
+}
+
+/**
+ * @param {Problem} problem
+ * @returns {import("../core/dom.js").Content}
+ */
+export function problemBadge(problem) {
+  const { title, tone } = describeProblem(problem);
+  return badge(title, tone);
+}

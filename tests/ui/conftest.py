@@ -13,6 +13,9 @@ from harness.waiting import PATIENCE_S
 # Chromium logs each refused request as an error, also one that the page deals with.
 FAILED_REQUEST = re.compile(r"Failed to load resource: (?:.* status of (\d+)|net::)")
 
+# Chromium drops the connections that it is opening when any interface of the machine changes.
+NETWORK_CHANGED = "net::ERR_NETWORK_CHANGED"
+
 
 class Ui:
     def __init__(self, page):
@@ -34,13 +37,17 @@ class Ui:
     def faults(self):
         def is_allowed(error):
             failure = FAILED_REQUEST.match(error)
-            return failure and failure[1] in self._allowed
+            return failure and (failure[1] in self._allowed or NETWORK_CHANGED in error)
 
         return [error for error in self._errors if not is_allowed(error)]
 
     def open(self, node, fragment=""):
         self._origin = "http://{}:{}/".format(*node.http)
+        known = len(self._errors)
         self.page.goto(self._origin + fragment)
+
+        if any(NETWORK_CHANGED in error for error in self._errors[known:]):
+            self.page.reload()
 
     def submit_login(self, user="guest", password="guest"):
         self.page.get_by_label("User name").fill(user)
@@ -101,7 +108,7 @@ class Ui:
         return self.main.get_by_role("group", name=label, exact=True).locator("strong")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
     path = shutil.which("chromium")
     assert path, "chromium is missing; tests/peers/system-packages installs it"

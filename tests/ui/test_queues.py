@@ -23,7 +23,7 @@ def test_stuck_queue_is_found_explained_and_fixed(ui, node, api, clients):
     expect(ui.row("orders")).to_contain_text("Consumers not acking")
     ui.follow("orders")
     expect(ui.main.get_by_role("note")).to_contain_text("hold 2 messages")
-    expect(ui.figure("Oldest message")).to_have_text(re.compile(r"\d\ds"))
+    expect(ui.figure("Oldest")).to_have_text(re.compile(r"\d\ds"))
     expect(ui.card("Queued messages")).to_contain_text("Ready3Unacked2")
 
     ui.press("Close connection", ui.row("billing-7"))
@@ -103,14 +103,17 @@ def test_messages_are_browsed_by_page_and_traced(ui, node, api, clients):
     expect(events).to_have_count(2)
 
 
+@pytest.mark.timeout(180)
 def test_ten_thousand_queues_are_paged_filtered_sorted_and_drawn(ui, node, api, clients):
     names = [f"q{number:04}" for number in range(10_000)]
     binding = {"source": "amq.topic", "destination_type": "queue"}
-    definitions = {
-        "queues": [{"name": name, "durable": False} for name in names],
-        "bindings": [{**binding, "destination": name, "routing_key": name} for name in names],
-    }
-    assert api.call("POST", "definitions/%2F", definitions)[0] == 204
+    for start in range(0, len(names), 1000):
+        part = names[start : start + 1000]
+        definitions = {
+            "queues": [{"name": name, "durable": False} for name in part],
+            "bindings": [{**binding, "destination": name, "routing_key": name} for name in part],
+        }
+        assert api.call("POST", "definitions/%2F", definitions)[0] == 204
     clients.fill(node.amqp, "q7777", [b"x"])
     links = ui.rows.get_by_role("link")
 

@@ -55,7 +55,7 @@ function showLogin(signal) {
 
 function visit(signal) {
   const { section, names, query } = currentAddress();
-  const state = { key: ++visitCount, section, data: undefined, error: null, missing: [] };
+  const state = { key: ++visitCount, section, names, data: undefined, error: null, missing: [] };
 
   const redraw = () => signal.aborted || render(root, shell(page, state, { redraw, refresh }));
   const refresh = () => poller.now();

@@ -11,7 +11,7 @@ import { SECTIONS } from "./routes.js";
 
 /**
  * @param {import("./main.js").Page} page
- * @param {{key: number, section: string, data: any, error: any, missing: string[], loadedAt?: number}} state
+ * @param {{key: number, section: string, names: string[], data: any, error: any, missing: string[], loadedAt?: number}} state
  * @param {{redraw: () => void, refresh: () => void}} actions
  * @returns {import("./core/dom.js").Content}
  */
@@ -67,10 +67,11 @@ function account(redraw) {
   );
 }
 
-function content(page, { data, error, missing, loadedAt, section }, refresh) {
+function content(page, { data, error, missing, loadedAt, section, names }, refresh) {
   if (error?.status === 404) {
+    const subject = names.length > 0 ? name(page.title) : "What this address names";
     const back = h("a.button", { href: address([section]) }, `Back to ${section}`);
-    return empty("Not found", [name(page.title), " does not exist, or no longer does."], back);
+    return empty("Not found", [subject, " does not exist, or no longer does."], back);
   }
   if (data === undefined) {
     return error

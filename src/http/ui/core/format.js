@@ -33,7 +33,7 @@ export const moment = known((unixMs) => new Date(unixMs).toLocaleString("sv"));
 /** @type {(size?: number) => string} */
 export const bytes = known((size) => {
   const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), BYTE_UNITS.length - 1);
-  return `${TENTHS.format(size / 1024 ** power)} ${BYTE_UNITS[power]}`;
+  return `${(power > 0 ? TENTHS : WHOLE).format(size / 1024 ** power)} ${BYTE_UNITS[power]}`;
 });
 
 /** @type {(seconds?: number) => string} */

@@ -158,7 +158,7 @@ function figures(queue) {
   return tiles([
     ["Ready", count(queue.messages_ready)],
     ["Unacked", count(queue.messages_unacknowledged)],
-    ["Oldest message", duration(queue.oldest_message_age)],
+    ["Oldest", duration(queue.oldest_message_age)],
     ["Consumers", count(queue.consumers)],
     ["Publish", rate(queue.publish_rate)],
     ["Deliver", rate(queue.deliver_rate)],
@@ -173,7 +173,7 @@ function replicasCard({ replicas, mirrored }) {
   };
   const lag = (replica) => (replica.leader ? UNKNOWN : count(replica.lag));
   const columns = [
-    { label: "Node", kind: "main", cell: (it) => name(it.node) },
+    { label: "Node", cell: (it) => name(it.node) },
     { label: "State", cell: (it) => (it.up ? badge("Up", "good") : badge("Down", "critical")) },
     { label: "Role", cell: role },
     mirrored && { label: "Lag (entries)", kind: "number", cell: lag },

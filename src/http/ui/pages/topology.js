@@ -28,9 +28,11 @@ export function topologyPage(visit) {
   async function load(read) {
     kept ??= await loadVhost(read, query.get("vhost"), query.get("exchange"));
     const { vhost, start } = kept;
-    if (!start || !(query.has("key") || query.has("exchange"))) return kept;
-
     const body = { routing_key: query.get("key") ?? "", headers: headers.value() };
+
+    const isAsked = query.has("key") || query.has("exchange") || Object.keys(body.headers).length > 0;
+    if (!start || !isAsked) return kept;
+
     const path = ["exchanges", vhost, exchangeInPath(start.name), "route"];
     const outcome = await read.post(path, body).then(
       (route) => ({ route }),
@@ -41,7 +43,6 @@ export function topologyPage(visit) {
 
   function controls({ vhosts, vhost, topology, start }) {
     const exchanges = topology.exchanges.map((it) => [exchangeInPath(it.name), exchangeLabel(it.name)]);
-    const exchange = exchangeInPath(start.name);
 
     return h(
       "div.probe",
@@ -50,20 +51,21 @@ export function topologyPage(visit) {
         onchange: ({ target }) => reload({ vhost: target.value, exchange: null }),
       }),
       selectField("Publish to", "exchange", exchanges, {
-        value: exchange,
+        value: exchangeInPath(start.name),
         onchange: ({ target }) => reload({ exchange: target.value }),
       }),
       textField("Routing key", "key", {
         value: query.get("key") ?? "",
         placeholder: "Type a key to light up its route",
-        oninput: ({ target }) => visit.setQuery({ key: target.value, exchange }),
+        oninput: ({ target }) => visit.setQuery({ key: target.value }),
       }),
-      h("div", { oninput: () => visit.setQuery({ exchange }) }, headers.view(headersChanged)),
+      h("div", { oninput: headersChanged }, headers.view(headersChanged)),
     );
   }
 
   function headersChanged() {
-    visit.setQuery({});
+    visit.redraw();
+    visit.refresh();
   }
 
   function view(data) {
@@ -99,12 +101,17 @@ export function topologyPage(visit) {
 
 async function loadVhost(read, asked, exchange) {
   const vhosts = await loadVhosts(read);
-  const usable = (await read.page(["exchanges"], ["vhost"], { page_size: 1 })).items[0]?.vhost;
-  const vhost = asked ?? usable;
+  const vhost = asked ?? (await firstOpenVhost(read));
   if (!vhost) return {};
 
   const topology = await loadTopology(read, vhost, exchange);
   return { vhosts, vhost, topology, start: topology.start };
+}
+
+/** A monitoring user is told of vhosts that it may not look into, but not of their exchanges. */
+async function firstOpenVhost(read) {
+  const { items } = await read.page(["exchanges"], ["vhost"], { page_size: 1 });
+  return items[0]?.vhost;
 }
 
 function verdict(vhost, { queues }) {

@@ -105,5 +105,5 @@ function vhostsOf({ permissions }) {
 
   return shown.length === 0
     ? badge("No access", "warning")
-    : [shown.map((it, index) => [index > 0 && ", ", name(it.vhost)]), rest > 0 && ` and ${rest} more`];
+    : inline(shown.map((it) => badge(name(it.vhost))), rest > 0 && `and ${rest} more`);
 }

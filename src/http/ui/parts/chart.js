@@ -102,5 +102,5 @@ function curve(points, colour) {
 function ceiling(values) {
   const step = Math.max(GRID_STEPS, ...values) / GRID_STEPS;
   const magnitude = 10 ** Math.floor(Math.log10(step));
-  return [1, 2, 3, 5, 10].find((it) => it * magnitude >= step) * magnitude * GRID_STEPS;
+  return [1, 2, 3, 4, 5, 6, 8, 10].find((it) => it * magnitude >= step) * magnitude * GRID_STEPS;
 }

@@ -6,10 +6,10 @@ import { count } from "../core/format.js";
 import { address } from "../core/router.js";
 import { exchangeLabel } from "./links.js";
 
-const BOX = { width: 216, height: 34 };
+const BOX = { width: 196, height: 34 };
 const ROW_HEIGHT = 46;
-const GAP_MIN = 200;
-const LABEL_WIDTH = 140;
+const GAP_MIN = 180;
+const LABEL_WIDTH = 120;
 const BEND_MIN = 30;
 const MARGIN = 24;
 
@@ -17,8 +17,8 @@ const MARGIN = 24;
 const WIDTH_MIN = 1000;
 
 /** In characters of the monospaced font. */
-const BOX_TEXT_MAX = 26;
-const LABEL_MAX = 20;
+const BOX_TEXT_MAX = 23;
+const LABEL_MAX = 18;
 
 /**
  * @param {string} vhost

@@ -75,7 +75,7 @@ export function settings(table = {}) {
  * @returns {Content}
  */
 export function name(text) {
-  return h("bdi", text);
+  return h("bdi", {}, text);
 }
 
 /**

@@ -25,7 +25,7 @@ const TONES = {
  * @param {import("../main.js").Visit} visit
  * @param {string} vhost
  * @param {{queue: string} | {exchange: string}} subject
- * @returns {{view: () => import("../core/dom.js").Content, stop: () => void}}
+ * @returns {{view: () => import("../core/dom.js").Content}}
  */
 export function createTrace(visit, vhost, subject) {
   let running = null;
@@ -88,7 +88,7 @@ export function createTrace(visit, vhost, subject) {
       : empty("No trace is running", "A trace shows each message being routed, delivered and acked.");
   }
 
-  return { view, stop };
+  return { view };
 }
 
 function row(event) {

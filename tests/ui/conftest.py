@@ -90,6 +90,12 @@ class Ui:
         self.press(action, self.dialog)
         expect(self.dialog).to_have_count(0)
 
+    def remove_subject(self, button, action):
+        """Removes what the page is about. A refresh may find it gone before the page is left."""
+        self.allow(404)
+        self.press(button)
+        self.submit(action)
+
     @property
     def title(self):
         return self.page.get_by_role("heading", level=1)

@@ -18,8 +18,7 @@ def test_connection_shows_its_channels_and_is_closed(ui, node, clients):
     ui.go("connections")
     ui.follow("checkout")
     expect(ui.card("Channels").locator("tbody tr")).to_contain_text(["confirms", "25"])
-    ui.press("Close connection")
-    ui.submit("Close connection")
+    ui.remove_subject("Close connection", "Close connection")
     expect(ui.main).to_contain_text("No connections")
 
 
@@ -71,8 +70,7 @@ def test_user_is_added_permitted_changed_and_deleted(ui, node, api):
         ui.press("Remove", ui.card(f"{kind.capitalize()}s"))
         ui.submit(f"Remove {kind}")
         expect(ui.main).to_contain_text(f"No {kind}s")
-    ui.press("Delete")
-    ui.submit("Delete user")
+    ui.remove_subject("Delete", "Delete user")
     expect(ui.rows.get_by_role("link")).to_have_text(["guest"])
 
 

@@ -74,8 +74,7 @@ def test_queue_is_declared_published_to_browsed_purged_and_deleted(ui, api):
     ui.submit("Purge queue")
     expect(ui.card("Messages")).to_contain_text("No messages")
 
-    ui.press("Delete")
-    ui.submit("Delete queue")
+    ui.remove_subject("Delete", "Delete queue")
     expect(ui.main).to_contain_text("No queues yet")
     assert api.get("queues") == []
 

@@ -36,8 +36,7 @@ def test_exchange_is_declared_bound_traced_and_deleted(ui, api):
     ui.press("Unbind")
     ui.submit("Unbind")
     expect(ui.main).to_contain_text("routes to nothing")
-    ui.press("Delete")
-    ui.submit("Delete exchange")
+    ui.remove_subject("Delete", "Delete exchange")
     expect(ui.row("amq.topic")).to_be_visible()
     expect(ui.row("events")).to_have_count(0)
 

@@ -33,7 +33,12 @@ export const SECTIONS = {
     { id: "policies", label: "Policies", pages: { 0: policiesPage } },
     { id: "vhosts", label: "Vhosts", pages: { 0: vhostsPage } },
     { id: "users", label: "Users", role: "administrator", pages: { 0: usersPage, 1: userPage } },
-    { id: "definitions", label: "Definitions", role: "administrator", pages: { 0: definitionsPage } },
+    {
+      id: "definitions",
+      label: "Definitions",
+      role: "administrator",
+      pages: { 0: definitionsPage },
+    },
   ],
 };
 

@@ -80,7 +80,8 @@ function content(page, { data, error, missing, loadedAt, section, names }, refre
   }
 
   const stale = () => `${error.message} What you see is from ${clock(loadedAt)}.`;
-  const partial = () => `No answer from ${missing.join(", ")}. What only they know is left out.`;
+  const partial = () =>
+    `No answer from ${missing.join(", ")}, so figures and lists are incomplete.`;
   return [
     error && callout("critical", "Not up to date", stale(), { role: "alert" }),
     missing.length > 0 && callout("warning", "Partial answer", partial(), { role: "alert" }),

@@ -71,14 +71,22 @@ export function exchangePage(visit) {
         ["Bindings", count(from.total_count)],
       ]),
       mayTrace && tabs.view(),
-      h("div.stack", { key: tabs.current() }, tabs.current() === "trace" ? trace.view() : bindings()),
+      h(
+        "div.stack",
+        { key: tabs.current() },
+        tabs.current() === "trace" ? trace.view() : bindings(),
+      ),
     ];
   }
 
   function actions({ internal }) {
     const publish = () => openPublishForm(visit, { vhost, exchange: inPath });
     return [
-      h("a.button", { href: address(["topology"], { vhost, exchange: inPath }) }, "Show in topology"),
+      h(
+        "a.button",
+        { href: address(["topology"], { vhost, exchange: inPath }) },
+        "Show in topology",
+      ),
       !internal && button("Publish", publish),
       !inPath.startsWith("amq.") && button("Delete", remove, { kind: "danger" }),
     ];

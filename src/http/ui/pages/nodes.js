@@ -65,7 +65,11 @@ function body(node, visit) {
       ["Version", node.warren_version],
       ["Ports", node.listeners.map(listener).join(", ")],
     ]),
-    hasRole("administrator") && h("footer.pager", button(label, () => drain(node, label, visit))),
+    hasRole("administrator") &&
+      h(
+        "footer.pager",
+        button(label, () => drain(node, label, visit)),
+      ),
   ];
 }
 

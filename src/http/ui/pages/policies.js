@@ -44,7 +44,9 @@ export function policiesPage(visit) {
   const load = (read) => Promise.all([loadVhosts(read), ...lists.map((it) => it.load(read))]);
 
   const view = ([vhosts, ...pages]) => [
-    heading("Policies", { note: "Of those that match, the one with the highest priority applies." }),
+    heading("Policies", {
+      note: "Of those that match, the one with the highest priority applies.",
+    }),
     KINDS.map((kind, index) =>
       card(
         kind.title,
@@ -99,7 +101,11 @@ function edit(visit, kind, vhosts, old) {
       }),
       sideBySide(
         selectField("Applies to", "apply-to", kind.targets, { value: old?.["apply-to"] }),
-        textField("Priority", "priority", { type: "number", step: "any", value: old?.priority ?? 0 }),
+        textField("Priority", "priority", {
+          type: "number",
+          step: "any",
+          value: old?.priority ?? 0,
+        }),
       ),
       keys.view(redraw),
     ],

@@ -50,7 +50,10 @@ export function queuesPage(visit) {
     whenEmpty: () =>
       wantsProblems()
         ? empty("No queue has a problem")
-        : empty("No queues yet", "Clients usually declare their own. You can declare one here too."),
+        : empty(
+            "No queues yet",
+            "Clients usually declare their own. You can declare one here too.",
+          ),
   });
 
   function view([page, vhosts]) {
@@ -67,7 +70,11 @@ export function queuesPage(visit) {
     ];
   }
 
-  return { title: "Queues", load: (read) => Promise.all([list.load(read), loadVhosts(read)]), view };
+  return {
+    title: "Queues",
+    load: (read) => Promise.all([list.load(read), loadVhosts(read)]),
+    view,
+  };
 }
 
 function title(queue) {

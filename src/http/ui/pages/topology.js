@@ -30,7 +30,8 @@ export function topologyPage(visit) {
     const { vhost, start } = kept;
     const body = { routing_key: query.get("key") ?? "", headers: headers.value() };
 
-    const isAsked = query.has("key") || query.has("exchange") || Object.keys(body.headers).length > 0;
+    const isAsked =
+      query.has("key") || query.has("exchange") || Object.keys(body.headers).length > 0;
     if (!start || !isAsked) return kept;
 
     const path = ["exchanges", vhost, exchangeInPath(start.name), "route"];
@@ -42,7 +43,10 @@ export function topologyPage(visit) {
   }
 
   function controls({ vhosts, vhost, topology, start }) {
-    const exchanges = topology.exchanges.map((it) => [exchangeInPath(it.name), exchangeLabel(it.name)]);
+    const exchanges = topology.exchanges.map((it) => [
+      exchangeInPath(it.name),
+      exchangeLabel(it.name),
+    ]);
 
     return h(
       "div.probe",
@@ -90,7 +94,10 @@ export function topologyPage(visit) {
         "div.card",
         graph.edges.length > 0
           ? h("div.scroller", drawGraph(vhost, graph))
-          : empty("No bindings in this vhost", "The default exchange reaches each queue by its name."),
+          : empty(
+              "No bindings in this vhost",
+              "The default exchange reaches each queue by its name.",
+            ),
         omissions(graph, topology),
       ),
     ];

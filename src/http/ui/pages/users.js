@@ -105,5 +105,8 @@ function vhostsOf({ permissions }) {
 
   return shown.length === 0
     ? badge("No access", "warning")
-    : inline(shown.map((it) => badge(name(it.vhost))), rest > 0 && `and ${rest} more`);
+    : inline(
+        shown.map((it) => badge(name(it.vhost))),
+        rest > 0 && `and ${rest} more`,
+      );
 }

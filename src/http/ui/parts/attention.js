@@ -26,7 +26,10 @@ export function loadTroubledQueues(read) {
  */
 export function attentionCard(nodes, troubled) {
   const queues = troubled.items.toSorted((one, other) => urgency(other) - urgency(one));
-  const entries = [...nodes.flatMap(nodeEntries), ...queues.slice(0, QUEUES_SHOWN_MAX).map(ofQueue)];
+  const entries = [
+    ...nodes.flatMap(nodeEntries),
+    ...queues.slice(0, QUEUES_SHOWN_MAX).map(ofQueue),
+  ];
 
   const total = troubled.filtered_count;
   const href = address(["queues"], { problems: "true" });
@@ -62,7 +65,11 @@ function nodeEntries(node) {
       entry("Drained", "It leads no mirrored queue until the drain is undone.", "info"),
     node.ready === false &&
       !node.being_drained &&
-      entry("Not ready", `It is starting or waits for ${unreachable.join(", ") || "others"}.`, "warning"),
+      entry(
+        "Not ready",
+        `It is starting or waits for ${unreachable.join(", ") || "others"}.`,
+        "warning",
+      ),
   ].filter(Boolean);
 }
 

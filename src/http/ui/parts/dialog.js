@@ -19,7 +19,14 @@ const TOAST_LIFE_MS = 5000;
  *   If it gives content, the form stays open and shows that.
  * @param {boolean} [form.isDangerous]
  */
-export function openForm({ title, action = title, dismissal = "Cancel", body, submit, isDangerous }) {
+export function openForm({
+  title,
+  action = title,
+  dismissal = "Cancel",
+  body,
+  submit,
+  isDangerous,
+}) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   let [outcome, isBusy] = [null, false];
 

@@ -69,7 +69,10 @@ function layOut({ vertices, edges }) {
   const step = Math.max(BOX.width + GAP_MIN, (WIDTH_MIN - BOX.width - 2 * MARGIN) / last);
   const point = ([vertex, { column, row }]) => [
     vertex,
-    { x: MARGIN + (vertex.kind === "exchange" ? column : last) * step, y: MARGIN + row * ROW_HEIGHT },
+    {
+      x: MARGIN + (vertex.kind === "exchange" ? column : last) * step,
+      y: MARGIN + row * ROW_HEIGHT,
+    },
   ];
 
   return {
@@ -107,7 +110,8 @@ function drawLabel(edges, { x, y }) {
 }
 
 function drawVertex(vhost, { id, kind, name, detail, isLit }, { x, y }) {
-  const target = kind === "queue" ? ["queues", vhost, name] : ["exchanges", vhost, exchangeInPath(name)];
+  const target =
+    kind === "queue" ? ["queues", vhost, name] : ["exchanges", vhost, exchangeInPath(name)];
   const text = { queue: name, exchange: exchangeLabel(name), more: `${count(detail)} more` }[kind];
   const type = kind === "exchange" ? (detail ?? "").replace("x-consistent-", "") : "";
   const middle = BOX.height / 2;

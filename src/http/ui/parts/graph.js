@@ -97,7 +97,9 @@ export function buildGraph({ exchanges, sources }, start, route) {
     const drawn = bindings.items.slice(0, share);
 
     for (const binding of drawn) {
-      edge(exchange.name, binding.destination_type, binding.destination).labels.push(label(binding));
+      edge(exchange.name, binding.destination_type, binding.destination).labels.push(
+        label(binding),
+      );
     }
     if (exchange.alternate_exchange) {
       const alternate = edge(exchange.name, "exchange", exchange.alternate_exchange);

@@ -85,7 +85,10 @@ export function createTrace(visit, vhost, subject) {
   function placeholder() {
     return running
       ? empty("Waiting for messages", "Events appear here as they happen, the newest first.")
-      : empty("No trace is running", "A trace shows each message being routed, delivered and acked.");
+      : empty(
+          "No trace is running",
+          "A trace shows each message being routed, delivered and acked.",
+        );
   }
 
   return { view };

@@ -40,8 +40,10 @@ export function drawGraph(vhost, graph) {
 }
 
 /** Walks the graph as a tree: a leaf takes the next row, and an exchange sits amid its own. */
-function layOut({ vertices, edges }) {
-  const outgoing = Map.groupBy(edges, (edge) => edge.from);
+function layOut({ vertices, edges, bindingsLeftOut }) {
+  // A small graph holds still while a key is typed. In a long one, the route moves to the top.
+  const ordered = bindingsLeftOut > 0 ? edges.toSorted((a, b) => b.isLit - a.isLit) : edges;
+  const outgoing = Map.groupBy(ordered, (edge) => edge.from);
   const cells = new Map();
   let rows = 0;
 

@@ -196,26 +196,26 @@ def test_connection_is_listed_and_closed_with_a_reason(warren, node, clients):
 def test_user_keeps_what_a_change_does_not_mention(warren, tmp_path):
     password = tmp_path / "password"
     password.write_text("p@ss: wörd\n")
-    as_ann = ["--user", "ann", "--password-file", password]
+    as_app = ["--user", "app", "--password-file", password]
 
-    assert "no password" in warren.fail("user", "set", "ann")
-    warren("user", "set", "ann", given=password.read_bytes())
-    warren("user", "set", "ann", "--tags", "management")
-    warren("permission", "set", "ann", "--configure", "^ann", "--write", ".*")
+    assert "no password" in warren.fail("user", "set", "app")
+    warren("user", "set", "app", given=password.read_bytes())
+    warren("user", "set", "app", "--tags", "management")
+    warren("permission", "set", "app", "--configure", "^app", "--write", ".*")
 
-    warren("queue", "declare", "ann.jobs", *as_ann)
-    warren("publish", "ann.jobs", "hello", *as_ann)
-    assert "refused" in warren.fail("consume", "ann.jobs", *as_ann)
-    assert "Not administrator" in warren.fail("user", "list", *as_ann)
+    warren("queue", "declare", "app.jobs", *as_app)
+    warren("publish", "app.jobs", "hello", *as_app)
+    assert "refused" in warren.fail("consume", "app.jobs", *as_app)
+    assert "Not administrator" in warren.fail("user", "list", *as_app)
 
-    warren("user", "set", "ann", "--new-password", given=b"other\n")
-    assert "refused the login" in warren.fail("overview", *as_ann)
+    warren("user", "set", "app", "--new-password", given=b"other\n")
+    assert "refused the login" in warren.fail("overview", *as_app)
     assert rows(warren("user", "list"))[0]["TAGS"] == "management"
 
 
 def test_password_is_not_shown_as_it_is_typed(warren, node):
     ours, theirs = pty.openpty()
-    line = warren.line("user", "set", "ann", "--tags", "management")
+    line = warren.line("user", "set", "app", "--tags", "management")
     with subprocess.Popen(line, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         shown = b""
         for prompt in [b"New password: ", b"Again: ", b"Set user"]:
@@ -226,14 +226,14 @@ def test_password_is_not_shown_as_it_is_typed(warren, node):
     os.close(theirs)
 
     assert process.returncode == 0 and b"hunter2" not in shown
-    assert Api(node, "ann:hunter2").get("whoami")["name"] == "ann"
+    assert Api(node, "app:hunter2").get("whoami")["name"] == "app"
 
 
 @pytest.mark.parametrize(
     ("noun", "which", "terms", "shown"),
     [
         ("vhost", "shop", "--description sales", {"NAME": "shop", "DESCRIPTION": "sales"}),
-        ("user", "ann", "--no-password", {"NAME": "ann", "PASSWORD": "no"}),
+        ("user", "app", "--no-password", {"NAME": "app", "PASSWORD": "no"}),
         ("permission", "guest --topic amq.topic", "--read ^eu", {"READ": "^eu", "WRITE": "^$"}),
         ("policy", "short", "^a max-length=5 --priority -1", {"DEFINITION": "max-length=5"}),
         ("policy", "cap --operator", ". expires=9000", {"DEFINITION": "expires=9000"}),

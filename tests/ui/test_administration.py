@@ -48,23 +48,23 @@ def test_user_is_added_permitted_changed_and_deleted(ui, node, api):
     ui.fill({"Name": "guest", "Password": "first"})
     ui.press("Save", ui.dialog)
     expect(ui.dialog.get_by_role("alert")).to_have_text("That name is taken.")
-    ui.submit("Save", {"Name": "ann"})
-    expect(ui.title).to_have_text("ann")
+    ui.submit("Save", {"Name": "app"})
+    expect(ui.title).to_have_text("app")
 
     ui.press("Set permission")
-    ui.submit("Save", {"Configure": "", "Write": "^ann[.]"})
+    ui.submit("Save", {"Configure": "", "Write": "^app[.]"})
     ui.press("Edit", ui.card("Permissions"))
     ui.submit("Save", {"Read": "^in$"})
-    rights = {"configure": "", "write": "^ann[.]", "read": "^in$"}
-    assert api.get("permissions/%2F/ann") == {"user": "ann", "vhost": "/", **rights}
+    rights = {"configure": "", "write": "^app[.]", "read": "^in$"}
+    assert api.get("permissions/%2F/app") == {"user": "app", "vhost": "/", **rights}
     ui.press("Set topic permission")
     ui.submit("Save", {"Exchange": "amq.topic", "Write": "^eu"})
-    assert api.get("topic-permissions/%2F/ann")[0]["write"] == "^eu"
+    assert api.get("topic-permissions/%2F/app")[0]["write"] == "^eu"
 
     ui.press("Edit", ui.main.locator(".heading"))
     ui.dialog.get_by_label("monitoring").check()
     ui.submit("Save")
-    assert Api(node, "ann:first").get("whoami")["tags"] == ["monitoring"]
+    assert Api(node, "app:first").get("whoami")["tags"] == ["monitoring"]
 
     for kind in ["topic permission", "permission"]:
         ui.press("Remove", ui.card(f"{kind.capitalize()}s"))

@@ -1,5 +1,9 @@
 //! Publishing, fetching and browsing in one call each, for a client that has no channel.
 
+use std::time::Duration;
+
+use tokio::time::Instant;
+
 use super::agent::Agent;
 use super::{Browse, Client, Content, DeliveryTag, Error, Event, Glimpse, Reply, Right, Verdict};
 use crate::message::{Excerpt, Message, Properties};
@@ -7,6 +11,18 @@ use crate::queue::{Call, Traits};
 
 /// A fetch of many messages ends early once it has taken this much.
 const FETCHED_SIZE_MAX: usize = 64 << 20;
+
+/// Or so long. Its caller may have given up by then, and would never see what it removes.
+const FETCH_TIME_MAX: Duration = Duration::from_secs(2);
+
+pub enum Published {
+    Stored,
+    Unroutable,
+    /// A queue is full.
+    Refused,
+    /// A queue is down, and may or may not have it.
+    InDoubt,
+}
 
 pub struct Fetched {
     pub excerpt: Excerpt,
@@ -16,12 +32,11 @@ pub struct Fetched {
 }
 
 impl Client {
-    /// Returns whether the message had a route, and whether all its queues have stored it.
     pub async fn publish(
         &self,
         message: Message<'_>,
         properties: &Properties<'_>,
-    ) -> Result<(bool, bool), Error> {
+    ) -> Result<Published, Error> {
         let mut agent = Agent::new(self);
         agent.session.enable_confirms()?;
 
@@ -37,7 +52,16 @@ impl Client {
         }
         (agent.session).publish(Content::Borrowed(&message, 0), admission.traits)?;
 
-        Ok((is_routed, agent.confirms(1).await == [true]))
+        let queues = agent.session.destinations().to_vec();
+        let is_stored = agent.confirms(1).await == [true];
+        let have_answered = queues.iter().all(|id| agent.session.has_heard_from(*id));
+
+        Ok(match (is_routed, is_stored) {
+            (false, _) => Published::Unroutable,
+            (true, true) => Published::Stored,
+            (true, false) if have_answered => Published::Refused,
+            (true, false) => Published::InDoubt,
+        })
     }
 
     /// Puts messages straight into a queue, with the exchange and key that they have. Returns for
@@ -78,7 +102,8 @@ impl Client {
     ) -> Result<Vec<Fetched>, Error> {
         let (mut agent, mut fetched, mut size) = (Agent::new(self), Vec::new(), 0);
 
-        while (fetched.len() as u64) < count && size < FETCHED_SIZE_MAX {
+        let end = Instant::now() + FETCH_TIME_MAX;
+        while (fetched.len() as u64) < count && size < FETCHED_SIZE_MAX && Instant::now() < end {
             agent.session.fetch(queue, false)?;
             let Reply::Fetched(Some(found), remaining) = agent.reply().await? else {
                 break;

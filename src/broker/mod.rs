@@ -45,7 +45,7 @@ pub use self::error::{Error, Resource};
 use self::forwarding::Forwarding;
 pub use self::forwarding::Mailbox;
 use self::homes::Homes;
-pub use self::messages::Fetched;
+pub use self::messages::{Fetched, Published};
 use self::metrics::Metrics;
 use self::observation::Observation;
 use self::operations::Upkeep;

@@ -34,8 +34,12 @@ pub enum ApiError {
     BadPage(usize, usize),
     #[error("Page out of range, page: {0} page size: {1}, len: {2}")]
     PageOutOfRange(usize, usize, usize),
-    #[error("no confirm came in time, perhaps because of an alarm; the message may yet be stored")]
+    #[error(
+        "no confirm came: a queue is down, or an alarm blocks it. The message may yet be stored"
+    )]
     Unconfirmed,
+    #[error("any such connections on {} are still open, since no answer came from there", .0.join(", "))]
+    Unreached(Vec<String>),
     #[error("too many traces are running; one ends 10 s after it was last asked for")]
     TooManyTraces,
     #[error("the request has failed; see the node's log")]
@@ -79,6 +83,7 @@ impl ApiError {
             Self::BadPage(..) => (StatusCode::BAD_REQUEST, "invalid_pagination_parameters"),
             Self::PageOutOfRange(..) => (StatusCode::BAD_REQUEST, "page_out_of_range"),
             Self::Unconfirmed => (StatusCode::SERVICE_UNAVAILABLE, "unconfirmed"),
+            Self::Unreached(_) => (StatusCode::SERVICE_UNAVAILABLE, "no_answer"),
             Self::TooManyTraces => (StatusCode::TOO_MANY_REQUESTS, "too_many_traces"),
             Self::Failed => (StatusCode::INTERNAL_SERVER_ERROR, "failed"),
             Self::Broker(error) => kind_of(error),

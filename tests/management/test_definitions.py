@@ -99,7 +99,7 @@ def test_bad_file_is_refused_whole_and_names_its_entry(node):
         ({"queues": [in_shop(name="b", type="quorum")]}, "queues[1]", "non-durable"),
         ({"queues": [{"name": "b"}]}, 'queues[1] "b"', "no vhost"),
         ({"queues": [7]}, "queues[1]", "object"),
-        ({"bindings": [binding("events", "none")]}, "bindings[1]", 'no queue "none"'),
+        ({"bindings": [binding("none", "orders")]}, "bindings[1]", 'no exchange "none"'),
         ({"exchanges": [{"name": "x", "vhost": "none"}]}, "exchanges[1]", 'no vhost "none"'),
         ({"permissions": [in_shop(user="none", **EVERYTHING)]}, "permissions[1]", "no user"),
         ({"users": [{"name": "u", "password_hash": "!"}]}, 'users[1] "u"', "not_base64"),
@@ -127,7 +127,9 @@ def test_all_that_is_left_out_is_reported(node, clients):
         novelties=[],
     )
 
+    foreseen = api.post("definitions?dry_run=true", file)
     status, report = api.call("POST", "definitions", file)
+    assert report == foreseen
     assert (status, report["failed"]) == (200, [])
     assert sorted(it["entry"].split()[0] for it in report["skipped"]) == [
         '"novelties"',
@@ -135,6 +137,34 @@ def test_all_that_is_left_out_is_reported(node, clients):
     ]
     assert api.get("policies/shop/f")["definition"] == {"expires": 9}
     assert_is_imported(node, clients)
+
+
+def test_policy_with_no_supported_key_still_keeps_a_lesser_one_off(node):
+    federated = in_shop(name="f", pattern="^o", priority=9, definition={"federation-upstream": "a"})
+    Api(node).post("definitions", extended(policies=[federated]))
+
+    assert Api(node).get("queues/shop/orders")["policy"] == "f"
+
+
+def test_export_by_rabbitmqctl_has_pairs_and_bindings_of_exclusive_queues(node):
+    vhost = {"name": "limited", "limits": [["max-queues", 7]]}
+    file = extended(vhosts=[vhost], bindings=[binding("events", "exclusive")])
+
+    (skipped,) = Api(node).post("definitions", file)["skipped"]
+    assert skipped["entry"].startswith("bindings[1]")
+    assert Api(node).get("vhost-limits/limited")[0]["value"] == {"max-queues": 7}
+
+
+def test_limit_on_queues_refuses_the_whole_file_unless_that_raises_it(node):
+    api, file = Api(node), {"queues": [{"name": name, "vhost": "/"} for name in "abc"]}
+    api.put("vhost-limits/%2F/max-queues", {"value": 2})
+
+    assert "max-queues" in api.call("POST", "definitions", file)[1]["reason"]
+    assert api.get("queues") == []
+
+    file["vhosts"] = [{"name": "/", "limits": {"max-queues": 3}}]
+    assert api.call("POST", "definitions", file) == (204, None)
+    assert len(api.get("queues")) == 3
 
 
 def test_every_node_imports_at_boot_before_it_takes_clients(fleet, clients, tmp_path):

@@ -116,6 +116,7 @@ def test_bad_bodies_are_refused_with_their_cause_and_change_nothing(fleet, clien
         (("POST", PUBLISH, having(expiration="soon")), 400, "expiration"),
         (("POST", PUBLISH, having(user_id="other")), 400, "user_id"),
         (("POST", PUBLISH, having(headers={"a": "x" * 2**17})), 400, "128 KiB"),
+        (("POST", PUBLISH, having(headers={"a": [{}] * 20_000})), 400, "20000 values"),
         (("GET", "queues/%2F/q/messages?count=101"), 400, "100 at most"),
     ]:
         answer = api.call(*request)

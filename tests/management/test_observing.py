@@ -84,6 +84,9 @@ def test_lost_node_makes_answers_partial_and_explains_its_queues(cluster, client
     assert api.get("queues/%2F/local")["state"] == "down"
     assert [node["running"] for node in api.get("nodes")] == [True, True, False]
     assert api.call("DELETE", "queues/%2F/local/contents")[0] == 503
+    assert api.call("DELETE", "connections/username/guest")[0] == 503
+    with pytest.raises(AssertionError, match="may yet be stored"):
+        api.publish("local", "body")
     assert api.call("GET", "health/checks/node-is-quorum-critical")[0] == 503
 
     cluster[1].kill()

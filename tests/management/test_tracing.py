@@ -95,3 +95,14 @@ def test_trace_shows_drops_and_needs_the_right_to_read(node):
     trace = Trace(app, queue="short")
     api.publish("short", "body")
     assert [(it["event"], it["reason"]) for it in trace.take(3)][2] == ("dropped", "maxlen")
+
+
+def test_one_user_cannot_take_every_trace(node):
+    Api(node).add_user("app", tags="management")
+    Api(node).put("queues/%2F/q")
+
+    def start(login):
+        return Api(node, login).call("POST", "traces/%2F", {"queue": "q"})[0]
+
+    assert [start("app:secret") for _ in range(9)] == [200] * 8 + [429]
+    assert start("guest:guest") == 200

@@ -1,6 +1,7 @@
 """`warren migrate`, from a real RabbitMQ and from another Warren cluster."""
 
 import signal
+import subprocess
 import threading
 import uuid
 from types import SimpleNamespace
@@ -288,3 +289,17 @@ def test_crash_of_warren_loses_nothing(fleet, node, clients):
     arrived = bodies_of(Inbox(clients.channel(node.amqp), "jobs", auto_ack=True).take(count))
     assert list(dict.fromkeys(arrived)) == bodies
     assert count <= len(bodies) + 1000
+
+
+@needs_rabbitmq
+def test_message_that_arrives_after_the_plan_is_counted_as_left(migration):
+    migration.declare("late")
+    line = migration.warren.line(*migration.line[:-1])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+
+    with subprocess.Popen(line, **pipes) as process:
+        asked = b""
+        while b"move 0 messages" not in asked:
+            asked += process.stdout.read1() or pytest.fail(asked.decode())
+        publish(migration.source, "late", [b"body"])
+        assert b"Moved 0 messages, and left 1." in process.communicate(b"yes\n")[0]

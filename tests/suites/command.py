@@ -60,8 +60,9 @@ def compare(suite, arguments):
 
     missed = [test for test in expected if not on_warren.get(test)]
     for test in missed:
-        print(f"    only on RabbitMQ: {test}", flush=True)
-    return bool(expected) and not missed
+        remark = " (a known race in the client)" if test in suite.racing else ""
+        print(f"    only on RabbitMQ: {test}{remark}", flush=True)
+    return bool(expected) and set(missed) <= set(suite.racing)
 
 
 def main():

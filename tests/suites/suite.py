@@ -16,6 +16,8 @@ class Suite:
     name: str
     tests: str
     left_out: tuple = ()
+    # They pass only on a broker that answers more slowly. docs/clients.md has the cause.
+    racing: tuple = ()
     # Our files, by the path in the source package that each takes.
     replaced: dict = dataclasses.field(default_factory=dict)
 
@@ -74,6 +76,7 @@ SUITES = [
             "tests/test_robust_recovery.py::test_restore_topology_and_consumers[kill]",
             "tests/test_robust_recovery.py::test_pool_consumer_survives_broker_restart",
         ),
+        racing=("tests.test_reconnect_channel_snapshot::test_create_channels_during_reconnect",),
         replaced={"tests/docker_client.py": "no_docker.py"},
     ),
 ]

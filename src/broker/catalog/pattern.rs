@@ -82,12 +82,38 @@ fn compile(text: &str) -> Result<Regex, String> {
         true => BytesMode::Ascii,
         false => BytesMode::UnicodeBytes,
     };
-    RegexBuilder::new(text)
+    RegexBuilder::new(&from_pcre(text))
         .bytes_mode(mode)
         .backtrack_limit(BACKTRACKS_MAX)
         .delegate_size_limit(COMPILED_SIZE_MAX)
         .build()
         .map_err(|error| error.to_string())
+}
+
+/// Rewrites two forms that RabbitMQ takes and the library does not: text between `\Q` and `\E`, and
+/// a hyphen after a class such as `\w`, which starts no range.
+fn from_pcre(mut rest: &str) -> String {
+    let mut rewritten = String::new();
+
+    while let Some((before, after)) = rest.split_once('\\') {
+        rewritten += before;
+        let (letter, after) = after.split_at(after.ceil_char_boundary(1));
+        rest = after;
+
+        match (letter, after.strip_prefix('-')) {
+            ("Q", _) => {
+                let quoted;
+                (quoted, rest) = after.split_once("\\E").unwrap_or((after, ""));
+                rewritten += &Pattern::escape(quoted);
+            }
+            ("w" | "W" | "d" | "D" | "s" | "S", Some(beyond)) => {
+                rewritten.extend(["\\", letter, "\\-"]);
+                rest = beyond;
+            }
+            _ => rewritten.extend(["\\", letter]),
+        }
+    }
+    rewritten + rest
 }
 
 #[cfg(test)]
@@ -105,6 +131,13 @@ mod tests {
         assert!(finds("b", "abc") && finds("", "abc") && finds("^订单", "订单 Q"));
         assert!(finds(r"^(?!amq\.).*", "orders") && !finds(r"^(?!amq\.).*", "amq.gen"));
         assert!(finds("^a.+z$", "a订z") && finds("^[^.]+$", "订单"));
+    }
+
+    #[test]
+    fn quoting_and_a_hyphen_after_a_class_are_as_in_pcre() {
+        assert!(finds(r"^[\w-.]+$", "a-b.c") && !finds(r"^[\w-.]+$", "a,b"));
+        assert!(finds(r"^\Qa.b\E\d-\\Q$", r"a.b1-\Q") && !finds(r"^\Qa.b", "axb"));
+        assert!(Pattern::new("a\\").is_err());
     }
 
     #[test]

@@ -21,7 +21,8 @@ use crate::storage::Position;
 /// A tap from which nobody has collected for so long is removed.
 const LEASE: Duration = Duration::from_secs(10);
 
-const TAPS_MAX: usize = 32;
+const TAPS_MAX: usize = 64;
+const TAPS_PER_USER_MAX: usize = 8;
 const EVENTS_MAX: usize = 1000;
 const EVENTS_SIZE_MAX: usize = 2 << 20;
 
@@ -134,7 +135,8 @@ impl Tracer {
 
     pub(super) fn collect(&self, tap: Tap) -> Traced {
         let mut taps = self.taps.lock();
-        if taps.len() >= TAPS_MAX && !taps.contains_key(&tap) {
+        let own = taps.keys().filter(|other| other.user == tap.user).count();
+        if (taps.len() >= TAPS_MAX || own >= TAPS_PER_USER_MAX) && !taps.contains_key(&tap) {
             return Traced {
                 events: Vec::new(),
                 missed: 0,

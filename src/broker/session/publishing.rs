@@ -59,6 +59,11 @@ impl Session {
         Ok(!self.publishing.queues.is_empty())
     }
 
+    /// The queues of the last route.
+    pub(in crate::broker) fn destinations(&self) -> &[QueueId] {
+        &self.publishing.queues
+    }
+
     fn route_anew(&mut self, message: &Message<'_>) -> Result<(), Error> {
         let Publishing {
             router,

@@ -15,7 +15,7 @@ use crate::exchange::{ExchangeKind, Hashed};
 use crate::message::Table;
 use crate::storage;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ExchangeDeclaration {
     pub name: String,
     pub kind: String,
@@ -62,9 +62,14 @@ impl Client {
         self.find_exchanges(name).map(drop)
     }
 
-    pub async fn declare_exchange(&self, declaration: ExchangeDeclaration) -> Result<(), Error> {
+    /// Fails if there is one of this name that differs.
+    pub fn has_exchange(&self, declaration: &ExchangeDeclaration) -> Result<bool, Error> {
+        self.is_exchange_declared(&self.exchange_record(declaration.clone())?)
+    }
+
+    fn exchange_record(&self, declaration: ExchangeDeclaration) -> Result<ExchangeRecord, Error> {
         let kind = ExchangeKind::from_name(declaration.kind.as_bytes());
-        let record = ExchangeRecord {
+        Ok(ExchangeRecord {
             vhost: self.vhost,
             name: declaration.name.into(),
             kind: kind.ok_or(Error::UnknownExchangeKind(declaration.kind))?,
@@ -72,7 +77,11 @@ impl Client {
             is_auto_delete: declaration.is_auto_delete,
             is_internal: declaration.is_internal,
             arguments: declaration.arguments,
-        };
+        })
+    }
+
+    pub async fn declare_exchange(&self, declaration: ExchangeDeclaration) -> Result<(), Error> {
+        let record = self.exchange_record(declaration)?;
         if !record.name.is_empty() {
             self.check_exchange_access(Right::Configure, &record.name)?;
         }

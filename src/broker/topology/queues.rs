@@ -20,7 +20,7 @@ use crate::message::Table;
 use crate::queue::{Call, QueueId};
 use crate::storage;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct QueueDeclaration {
     /// Empty for a name that the broker makes up.
     pub name: String,
@@ -93,6 +93,12 @@ impl Client {
             }
         }
         Ok(())
+    }
+
+    /// Fails if there is one of this name that differs.
+    pub fn has_queue(&self, declaration: &QueueDeclaration) -> Result<bool, Error> {
+        let record = self.record_for(declaration.clone())?;
+        Ok(self.find_equivalent_queue(&record)?.is_some())
     }
 
     fn record_for(&self, declaration: QueueDeclaration) -> Result<QueueRecord, Error> {

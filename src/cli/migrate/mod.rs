@@ -222,6 +222,17 @@ fn move_messages(
 
     bar.finish_and_clear();
     source.disconnect();
+
+    // Publishers and dead letters may have reached any queue since it was last looked at.
+    for job in jobs
+        .iter_mut()
+        .filter(|job| outcome.is_ok() && job.left.is_some())
+    {
+        job.left = source
+            .depth(&job.queue)
+            .map_or(job.left, |depth| Some(depth.ready));
+    }
+    source.disconnect();
     outcome
 }
 
@@ -230,7 +241,7 @@ fn report(jobs: &[Job], is_dry_run: bool) -> Result<(), Failure> {
         let remark = match (&job.obstacle, job.consumers) {
             (Some(obstacle), _) => obstacle.clone(),
             (None, 1..) => "its consumers may hold more".into(),
-            (None, 0) if job.planned > 0 => String::new(),
+            (None, 0) if job.planned > 0 || job.left > Some(0) => String::new(),
             (None, 0) => return None,
         };
         let left = job.left.map_or("?".into(), |left| left.to_string());

@@ -10,6 +10,9 @@ use crate::message::json::table_from_json;
 /// For all but messages and definitions.
 const BODY_SIZE_MAX: usize = 1 << 20;
 
+/// A parsed value can take a hundred times the memory of its text.
+const VALUES_MAX: usize = 20_000;
+
 pub async fn read_body(payload: Payload, size_max: usize) -> Result<Bytes, ApiError> {
     let body = payload.to_bytes_limited(size_max).await;
     let body = body.map_err(|_| ApiError::TooLarge(size_max))?;
@@ -25,6 +28,16 @@ impl Fields {
     }
 
     pub fn parse(body: &[u8]) -> Result<Self, ApiError> {
+        Self::parse_up_to(body, VALUES_MAX)
+    }
+
+    pub fn parse_up_to(body: &[u8], values_max: usize) -> Result<Self, ApiError> {
+        if count_values(body) > values_max {
+            return Err(ApiError::bad(format!(
+                "the body may have {values_max} values at most"
+            )));
+        }
+
         let not_json = |cause: &dyn std::fmt::Display| ApiError::bad(format!("not_json: {cause}"));
         let text = str::from_utf8(body).map_err(|_| not_json(&"the text is not UTF-8"))?;
 
@@ -59,14 +72,20 @@ impl Fields {
         number.transpose()
     }
 
-    /// Empty if it is missing. RabbitMQ writes some empty objects as empty lists.
+    /// Empty if it is missing. RabbitMQ writes some objects as lists of pairs.
     pub fn object(&self, name: &str) -> Result<Self, ApiError> {
-        match self.get(name) {
-            Some(Value::Object(fields)) => Ok(Self(fields.clone())),
-            Some(Value::Array(items)) if items.is_empty() => Ok(Self(Map::new())),
-            None => Ok(Self(Map::new())),
-            Some(_) => Err(ApiError::bad(format!("{name} must be an object"))),
-        }
+        let pair = |item: &Value| match item.as_array()?.as_slice() {
+            [Value::String(name), value] => Some((name.clone(), value.clone())),
+            _ => None,
+        };
+        let fields = match self.get(name) {
+            None => Some(Map::new()),
+            Some(Value::Array(items)) => items.iter().map(pair).collect(),
+            Some(other) => other.as_object().cloned(),
+        };
+        fields
+            .map(Self)
+            .ok_or_else(|| ApiError::bad(format!("{name} must be an object")))
     }
 
     pub fn table(&self, name: &str) -> Result<Table, ApiError> {
@@ -127,4 +146,19 @@ impl Fields {
         let items = items.into_iter().filter(|item| !item.is_empty());
         Ok(Some(items.map(Into::into).collect()))
     }
+}
+
+/// Every value but the outermost follows a comma or an opening bracket that is in no string.
+fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut is_in_string, mut bytes) = (0, false, json.iter());
+
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !is_in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }

@@ -315,16 +315,19 @@ async fn get(caller: LoggedIn, which: Path<Which>, mut query: Query) -> Done {
     query.one(found.first().ok_or(ApiError::NotFound)?, &())
 }
 
-async fn close(
-    caller: LoggedIn,
-    which: Path<Which>,
-    mut query: Query,
-    request: HttpRequest,
-) -> Done {
+async fn close(caller: LoggedIn, which: Path<Which>, request: HttpRequest) -> Done {
     let choice = which.into_inner().choose(&caller)?;
-    let found = visible(&caller, choice.clone(), &mut query).await?;
+    let Gathered {
+        value: found,
+        mut missing,
+    } = connections(&caller.broker, choice.clone()).await;
     if found.iter().any(|it| it.view.user != caller.login.user) {
         caller.require_administrator()?;
+    }
+    match (&choice.name, found.is_empty()) {
+        (Some(_), true) if missing.is_empty() => return Err(ApiError::NotFound),
+        (Some(_), false) => missing.clear(),
+        _ => {}
     }
 
     let reason = request
@@ -337,10 +340,16 @@ async fn close(
         ..choice
     };
     if !found.is_empty() {
-        let count = caller.broker.dismiss(choice, &reason).await.value;
-        tracing::info!(user = ?caller.login.user, count, ?reason, "connections have been closed");
+        let closed = caller.broker.dismiss(choice, &reason).await;
+        tracing::info!(user = ?caller.login.user, count = closed.value, ?reason, "connections have been closed");
+        let holds_any = |node: &String| found.iter().any(|it| *it.node == **node);
+        missing.extend(closed.missing.into_iter().filter(holds_any));
     }
-    done()
+
+    match missing.is_empty() {
+        true => done(),
+        false => Err(ApiError::Unreached(missing)),
+    }
 }
 
 async fn list_channels(caller: LoggedIn, which: Path<Which>, mut query: Query) -> Done {

@@ -14,7 +14,7 @@ use super::listing::Query;
 use super::table::Table;
 use super::values::properties_from_json;
 use super::{Answer, Named};
-use crate::broker::{Broker, Browse, Error, Fetched, Glimpse, Standing, Verdict};
+use crate::broker::{Broker, Browse, Error, Fetched, Glimpse, Published, Standing, Verdict};
 use crate::http::error::ApiError;
 use crate::http::login::{Administrator, LoggedIn};
 use crate::message::json::message_to_json;
@@ -110,8 +110,10 @@ async fn publish(caller: LoggedIn, at: Named, body: Payload) -> Answer<Value> {
     let properties = check(&caller.broker, &message)?;
 
     match confirmed(client.publish(message, &properties)).await? {
-        (is_routed, true) => Ok(Json(json!({ "routed": is_routed }))),
-        (_, false) => Err(ApiError::bad("rejected: a queue is full or down")),
+        Published::Stored => Ok(Json(json!({ "routed": true }))),
+        Published::Unroutable => Ok(Json(json!({ "routed": false }))),
+        Published::Refused => Err(ApiError::bad("rejected: a queue is full")),
+        Published::InDoubt => Err(ApiError::Unconfirmed),
     }
 }
 

@@ -9,7 +9,7 @@ use super::listing::{Query, Row, row};
 use super::table::{Schema, Table};
 use super::values::{MESSAGE_COUNTERS, counters};
 use super::{Done, Named, Scope, check_resource_name, done, stored};
-use crate::broker::administration::{QueueType, Stored};
+use crate::broker::administration::Stored;
 use crate::broker::observation::{Aspect, Count, QueueState, QueueView, Surroundings};
 use crate::broker::{Broker, Conditions, QueueDeclaration};
 use crate::http::error::ApiError;
@@ -173,9 +173,7 @@ pub fn parse(name: &str, fields: &Fields) -> Result<QueueDeclaration, ApiError> 
     let mut arguments = fields.table("arguments")?;
 
     // RabbitMQ 3 exports the type beside the arguments.
-    let kind = fields
-        .text("type")?
-        .filter(|kind| *kind != QueueType::Classic.name());
+    let kind = fields.text("type")?;
     if let Some(kind) = kind.filter(|_| arguments.get("x-queue-type").is_none()) {
         arguments.insert("x-queue-type", kind);
     }

@@ -5,9 +5,9 @@ use std::mem::discriminant;
 use futures_util::{StreamExt, stream};
 
 use super::check::Plan;
-use super::{Entry, Item, Note, Report, one_line};
+use super::{Entry, Item, Note, QUEUE_LIMIT, Report, one_line};
 use crate::broker::administration::{Limited, standard_exchange_kind};
-use crate::broker::{Broker, Client, Error};
+use crate::broker::{Broker, Client};
 use crate::http::error::ApiError;
 
 /// Changes that are under way together share their syncs.
@@ -15,6 +15,13 @@ const CONCURRENCY: usize = 64;
 
 impl Plan {
     pub async fn apply(mut self, broker: &Broker) -> Report {
+        // The file's own limits come back at its end. If one stays, its queues will say so.
+        for vhost in self.0.with_queue_limits() {
+            let _ = broker
+                .delete_limit(Limited::Vhost(vhost), QUEUE_LIMIT)
+                .await;
+        }
+
         let mut entries = std::mem::take(&mut self.0.entries).into_iter().peekable();
         let mut report = self.into_report();
 
@@ -27,17 +34,10 @@ impl Plan {
 
             let mut outcomes = applied.buffered(CONCURRENCY);
             while let Some((outcome, entry)) = outcomes.next().await {
-                let (list, reason) = match outcome {
-                    Ok(()) => continue,
-                    Err(ApiError::Broker(
-                        error @ (Error::Inequivalent { .. } | Error::Locked(_)),
-                    )) => (
-                        &mut report.skipped,
-                        format!("it exists, and is left as it is: {error}"),
-                    ),
-                    Err(error) => (&mut report.failed, one_line(&error.to_string())),
-                };
-                list.push(Note { entry, reason });
+                if let Err(error) = outcome {
+                    let reason = one_line(&error.to_string());
+                    report.failed.push(Note { entry, reason });
+                }
             }
         }
         report
@@ -49,6 +49,7 @@ async fn apply(broker: &Broker, vhost: &str, item: Item) -> Result<(), ApiError>
 
     match item {
         Item::Vhost(record) => _ = broker.put_vhost(record, None).await?,
+        Item::Origin(_) => {}
         Item::User(name, credential, tags) => _ = broker.put_user(&name, credential, tags).await?,
         Item::Permission(user, rights) => {
             _ = broker.set_permission(vhost, &user, Some(*rights)).await?

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Definitions, Entry, Item, Note, Report, refuse};
-use crate::broker::administration::{QueueType, standard_exchange_kind};
-use crate::broker::{BindingEnds, Broker, Error, Target};
+use super::{Definitions, Entry, Item, Note, QUEUE_LIMIT, Report, refuse};
+use crate::broker::administration::{Limited, QueueType, VhostRecord, standard_exchange_kind};
+use crate::broker::{BindingEnds, Broker, Client, Error, QueueDeclaration, Target};
 use crate::exchange::{ExchangeKind, check_binding};
+use crate::http::api::vhosts::metadata;
 use crate::http::error::ApiError;
 use crate::message::Value;
 
@@ -19,6 +20,9 @@ struct Outlook<'a> {
     users: BTreeSet<String>,
     exchanges: BTreeMap<(String, String), ExchangeKind>,
     queues: BTreeSet<(String, String)>,
+    /// How many more queues each vhost may get, if it has a limit that the file leaves alone.
+    room: BTreeMap<String, i64>,
+    is_export: bool,
     /// With whether it is a queue or an exchange.
     left_out: BTreeSet<(String, String, &'static str)>,
 }
@@ -34,6 +38,8 @@ impl Definitions {
             users: broker.users().into_iter().map(|user| user.name).collect(),
             exchanges: BTreeMap::new(),
             queues: BTreeSet::new(),
+            room: self.room_for_queues(broker),
+            is_export: self.is_export,
             left_out: BTreeSet::new(),
         };
 
@@ -50,6 +56,32 @@ impl Definitions {
             }
         }
         Ok(Plan(self))
+    }
+
+    fn room_for_queues(&self, broker: &Broker) -> BTreeMap<String, i64> {
+        let room = |vhost: VhostRecord| {
+            let limit = *broker
+                .limits(Limited::Vhost(&vhost.name))
+                .ok()?
+                .get(QUEUE_LIMIT)?;
+            let (queues, _) = broker.object_counts(std::slice::from_ref(&vhost.name));
+            (limit >= 0).then(|| (vhost.name.to_string(), limit - queues as i64))
+        };
+
+        let mut rooms: BTreeMap<_, _> = broker.vhosts().into_iter().filter_map(room).collect();
+        for vhost in self.with_queue_limits() {
+            rooms.remove(vhost);
+        }
+        rooms
+    }
+
+    /// The vhosts whose limit on queues the file sets.
+    pub(super) fn with_queue_limits(&self) -> impl Iterator<Item = &str> {
+        let sets_it = |entry: &&Entry| matches!(&entry.item, Item::Limit(None, name, _) if name == QUEUE_LIMIT);
+        self.entries
+            .iter()
+            .filter(sets_it)
+            .map(|entry| entry.vhost.as_str())
     }
 }
 
@@ -79,6 +111,14 @@ impl Outlook<'_> {
                 self.vhosts
                     .insert(record.name.to_string(), record.default_queue_type);
             }
+            Item::Origin(origin) => {
+                let is_alike = self
+                    .broker
+                    .vhost(vhost)
+                    .is_ok_and(|own| metadata(&own) == metadata(origin));
+                let reason = "the vhost keeps its own description, tags and default queue type";
+                return Ok((!is_alike).then(|| reason.into()));
+            }
             Item::User(name, ..) => drop(self.users.insert(name.clone())),
             Item::Permission(user, _) | Item::TopicPermission(user, ..)
                 if !self.users.contains(user) =>
@@ -87,7 +127,10 @@ impl Outlook<'_> {
             }
             Item::Exchange(exchange) if standard_exchange_kind(&exchange.name).is_some() => {}
             Item::Exchange(exchange) => match exchange.check(vhost) {
-                Ok(kind) => drop(self.exchanges.insert(key(&exchange.name), kind)),
+                Ok(kind) => {
+                    self.exchanges.insert(key(&exchange.name), kind);
+                    return Ok(self.conflict(vhost, |client| client.has_exchange(exchange)));
+                }
                 Err(error @ (Error::UnknownExchangeKind(_) | Error::ReservedName { .. })) => {
                     return Ok(self.leave_out(key(&exchange.name), "exchange", error));
                 }
@@ -107,7 +150,7 @@ impl Outlook<'_> {
                 }
 
                 match queue.check(vhost, self.vhosts.get(vhost).copied().unwrap_or_default()) {
-                    Ok(()) => drop(self.queues.insert(key(&queue.name))),
+                    Ok(()) => return self.take_queue(vhost, queue),
                     Err(error @ Error::ReservedName { .. }) => {
                         return Ok(self.leave_out(key(&queue.name), "queue", error));
                     }
@@ -118,6 +161,32 @@ impl Outlook<'_> {
             _ => {}
         }
         Ok(None)
+    }
+
+    fn take_queue(
+        &mut self,
+        vhost: &str,
+        queue: &QueueDeclaration,
+    ) -> Result<Option<String>, String> {
+        let is_new = self.queues.insert((vhost.into(), queue.name.clone()))
+            && self.broker.queue_named(vhost, &queue.name).is_none();
+
+        if let Some(room) = self.room.get_mut(vhost).filter(|_| is_new) {
+            *room -= 1;
+            if *room < 0 {
+                return Err(format!("the vhost has reached its {QUEUE_LIMIT}"));
+            }
+        }
+        Ok(self.conflict(vhost, |client| client.has_queue(queue)))
+    }
+
+    fn conflict(
+        &self,
+        vhost: &str,
+        compare: impl Fn(&Client) -> Result<bool, Error>,
+    ) -> Option<String> {
+        let error = compare(&Client::unrestricted(self.broker, vhost).ok()?).err()?;
+        Some(format!("it exists, and is left as it is: {error}"))
     }
 
     fn leave_out(
@@ -144,7 +213,8 @@ impl Outlook<'_> {
             };
 
             // RabbitMQ exports bindings to its own exchanges and to exclusive queues, but not those.
-            let is_left_out = self.left_out.contains(&(vhost.into(), name.into(), kind));
+            let is_left_out = self.left_out.contains(&(vhost.into(), name.into(), kind))
+                || (self.is_export && matches!(end, Target::Queue(_)));
             match exists {
                 true => {}
                 false if is_left_out || name.starts_with("amq.") || name.is_empty() => {

@@ -22,13 +22,18 @@ use crate::broker::{BindingEnds, ExchangeDeclaration, QueueDeclaration};
 use crate::http::error::ApiError;
 use crate::http::login::Administrator;
 
-/// About 150,000 queues, each with a binding.
+/// Each is room for over 100,000 queues with a binding.
 const FILE_SIZE_MAX: usize = 64 << 20;
+const FILE_VALUES_MAX: usize = 2_000_000;
+
+const QUEUE_LIMIT: &str = "max-queues";
 
 /// A file that has been read. Its entries are in an order in which each finds what it needs.
 pub struct Definitions {
     entries: Vec<Entry>,
     skipped: Vec<Note>,
+    /// A broker has written it, and has left out the exclusive queues but not their bindings.
+    is_export: bool,
 }
 
 struct Entry {
@@ -41,6 +46,8 @@ struct Entry {
 
 enum Item {
     Vhost(VhostRecord),
+    /// What the export of a single vhost says about that vhost.
+    Origin(VhostRecord),
     User(String, Credential, Vec<String>),
     Permission(String, Box<Permission>),
     /// A user, an exchange, and the patterns for writing and reading.

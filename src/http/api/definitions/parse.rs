@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Definitions, Entry, Item, Note, refuse};
+use super::{Definitions, Entry, FILE_VALUES_MAX, Item, Note, refuse};
 use crate::broker::administration::{
     Credential, Hashing, Limited, PolicyKind, check_definition, check_name, check_topic_pattern,
     is_policy_key,
@@ -55,7 +55,7 @@ struct Reader {
 
 impl Definitions {
     pub fn parse(file: &[u8], into_vhost: Option<&str>) -> Result<Self, ApiError> {
-        let mut file = Fields::parse(file)?;
+        let mut file = Fields::parse_up_to(file, FILE_VALUES_MAX)?;
         if !SECTIONS.iter().any(|(name, ..)| file.get(name).is_some()) {
             return Err(ApiError::bad(
                 "this is no definitions file: it has no users, vhosts, queues or other section",
@@ -70,8 +70,16 @@ impl Definitions {
             read: Self {
                 entries: Vec::new(),
                 skipped: Vec::new(),
+                is_export: !version.is_empty(),
             },
         };
+        if let Some(vhost) = into_vhost.filter(|_| file.get("metadata").is_some()) {
+            reader.label = "metadata".into();
+            match vhosts::parse(vhost, &file.object("metadata")?) {
+                Ok(record) => reader.add(vhost, Item::Origin(record))?,
+                Err(error) => reader.skip(error.to_string())?,
+            }
+        }
 
         for (section, fits_a_vhost, parse) in SECTIONS {
             let items = match file.0.remove(section) {
@@ -259,7 +267,8 @@ impl Reader {
             .collect();
         policy.definition.retain(|key, _| !unknown.contains(key));
         if policy.definition.is_empty() && !unknown.is_empty() {
-            return self.skip(format!("none of its keys is supported: {unknown:?}"));
+            // A key with no effect. Without this policy, a lesser one would apply to its queues.
+            policy.definition.insert("queue-version".into(), 2.into());
         }
         if !unknown.is_empty() {
             self.skip(format!(

@@ -65,7 +65,7 @@ def test_headers_and_properties_are_set_and_shown(warren, channel):
     }
     assert (shown["payload"], shown["payload_encoding"]) == ("/w==", "base64")
 
-    assert "there are app_id" in warren.fail("publish", "jobs", "x", "-p", "colour=red")
+    assert "there are content_type" in warren.fail("publish", "jobs", "x", "-p", "colour=red")
     assert "255 bytes" in warren.fail("publish", "k" * 256, "x", status=2)
 
 

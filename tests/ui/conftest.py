@@ -23,12 +23,16 @@ class Ui:
         self.dialog = page.get_by_role("dialog")
         self.main = page.get_by_role("main")
         self._origin = None
-        self._errors = []
+        self._errors: list[str] = []
         self._allowed = set()
 
-        page.on("console", lambda it: it.type == "error" and self._errors.append(it.text))
+        page.on("console", self._note)
         page.on("pageerror", lambda error: self._errors.append(str(error)))
         page.on("dialog", lambda prompt: self._errors.append(f"prompt: {prompt.message}"))
+
+    def _note(self, message):
+        if message.type == "error":
+            self._errors.append(message.text)
 
     def allow(self, *statuses):
         """Lets requests fail with these statuses. `None` stands for no answer."""

@@ -34,7 +34,8 @@ pub struct QueueActor {
     sealed_for: Option<ChannelId>,
     /// A mirrored queue that a channel has deleted. Its replica stays until the catalog agrees.
     is_condemned: bool,
-    reported: Counts,
+    /// `None` while it does not serve.
+    reported: Option<Counts>,
     board: Arc<Board>,
 }
 
@@ -112,7 +113,7 @@ impl QueueActor {
             mail: VecDeque::new(),
             sealed_for: None,
             is_condemned: false,
-            reported: Counts::default(),
+            reported: None,
             board,
         }
     }
@@ -146,9 +147,12 @@ impl QueueActor {
         }
 
         let counts = self.server().map(Server::counts);
-        let metrics = &self.profile.context.metrics;
-        metrics.report(&mut self.reported, counts.unwrap_or_default());
-        self.board.post_counts(counts, has_had_mail);
+        let before = std::mem::replace(&mut self.reported, counts);
+        if has_had_mail || before != counts {
+            let metrics = &self.profile.context.metrics;
+            metrics.report(before.unwrap_or_default(), counts.unwrap_or_default());
+            self.board.post_counts(counts);
+        }
         if let Phase::Running(running) = &mut self.phase {
             running.answer_inspections(&self.board);
         }

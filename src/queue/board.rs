@@ -2,6 +2,9 @@
 //!
 //! The counts are always current. The details cost more, and are renewed only when asked for.
 
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use warren_cluster::group::Status;
@@ -20,36 +23,54 @@ pub struct Details {
     pub group: Option<Status>,
 }
 
+/// Only the queue writes, and on a busy turn without a lock. So the counts that a reader gets may be
+/// from two turns.
 #[derive(Default)]
-pub struct Board(Mutex<Posted>);
-
-#[derive(Default)]
-struct Posted {
-    /// `None` unless this node serves the queue.
-    counts: Option<Counts>,
-    details: Details,
-    is_fresh: bool,
+pub struct Board {
+    counts: [AtomicU64; 4],
+    is_served: AtomicBool,
+    is_fresh: AtomicBool,
+    details: Mutex<Details>,
 }
 
 impl Board {
+    /// `None` unless this node serves the queue.
     pub fn counts(&self) -> Option<Counts> {
-        self.0.lock().counts
+        self.is_served.load(Acquire).then(|| {
+            let [ready, unsettled, consumers, dead] =
+                self.counts.each_ref().map(|it| it.load(Relaxed));
+            Counts {
+                ready,
+                unsettled,
+                consumers,
+                dead,
+            }
+        })
     }
 
     pub fn read(&self) -> Option<(Counts, Details)> {
-        let posted = self.0.lock();
-        Some((posted.counts?, posted.details.clone()))
+        Some((self.counts()?, self.details.lock().clone()))
     }
 
     pub(super) fn is_stale(&self) -> bool {
-        let posted = self.0.lock();
-        posted.counts.is_some() && !posted.is_fresh
+        self.is_served.load(Acquire) && !self.is_fresh.load(Acquire)
     }
 
-    pub(super) fn post_counts(&self, counts: Option<Counts>, has_had_mail: bool) {
-        let mut posted = self.0.lock();
-        posted.is_fresh &= !has_had_mail && posted.counts == counts;
-        posted.counts = counts;
+    /// After any change, which also makes the details stale.
+    #[inline]
+    pub(super) fn post_counts(&self, counts: Option<Counts>) {
+        let Counts {
+            ready,
+            unsettled,
+            consumers,
+            dead,
+        } = counts.unwrap_or_default();
+
+        self.is_fresh.store(false, Relaxed);
+        for (slot, count) in self.counts.iter().zip([ready, unsettled, consumers, dead]) {
+            slot.store(count, Relaxed);
+        }
+        self.is_served.store(counts.is_some(), Release);
     }
 
     pub(super) fn post_details(&self, details: Details) {
@@ -57,7 +78,7 @@ impl Board {
         let mut replicas = details.group.iter().flat_map(|group| &group.replicas);
         let is_settled = replicas.all(|replica| replica.lag == Some(0) || !replica.is_reachable);
 
-        let mut posted = self.0.lock();
-        (posted.details, posted.is_fresh) = (details, is_settled);
+        *self.details.lock() = details;
+        self.is_fresh.store(is_settled, Release);
     }
 }

@@ -60,10 +60,8 @@ impl Metrics {
         })
     }
 
-    /// Moves one queue's part of the sums from `reported` to `now`.
-    pub fn report(&self, reported: &mut Counts, now: Counts) {
-        let before = std::mem::replace(reported, now);
-
+    /// Moves one queue's part of the sums.
+    pub fn report(&self, before: Counts, now: Counts) {
         for (gauge, before, now) in [
             (&self.ready, before.ready, now.ready),
             (&self.unsettled, before.unsettled, now.unsettled),

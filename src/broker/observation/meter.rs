@@ -1,8 +1,8 @@
 //! Counts what happens to a queue, an exchange, a channel or a vhost, and gives its recent rates.
 
 use std::ops::AddAssign;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,22 +12,23 @@ use tokio::time::Instant;
 /// Every meter is sampled this often. A rate is the mean over the last one to two periods.
 pub const SAMPLE_PERIOD: Duration = Duration::from_secs(5);
 
+/// The first few, which a busy queue adds to, share a cache line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {
     Published,
+    Delivered,
+    DeliveredAutoSettled,
+    Acked,
     /// The copies that queues got of those.
     Routed,
     Confirmed,
     Unroutable,
     /// The unroutable ones that went back to their publishers.
     Returned,
-    Delivered,
-    DeliveredAutoSettled,
     Fetched,
     FetchedAutoSettled,
     FetchedNothing,
     Redelivered,
-    Acked,
     BytesReceived,
     BytesSent,
 }
@@ -46,16 +47,22 @@ const COUNTS: usize = Count::BytesSent as usize + 1;
 
 /// It takes memory only once it has counted something.
 #[derive(Debug, Default)]
-pub struct Meter(OnceLock<Box<Counters>>);
+pub struct Meter(OnceLock<Arc<Counters>>);
 
 #[derive(Debug)]
-struct Counters {
+#[repr(C)]
+pub struct Counters {
     totals: [AtomicU64; COUNTS],
     /// The older first.
     samples: Mutex<[(Instant, [u64; COUNTS]); 2]>,
 }
 
 impl Counters {
+    #[inline]
+    pub fn add(&self, count: Count, amount: u64) {
+        self.totals[count as usize].fetch_add(amount, Ordering::Relaxed);
+    }
+
     fn totals(&self) -> [u64; COUNTS] {
         (self.totals.each_ref()).map(|total| total.load(Ordering::Relaxed))
     }
@@ -72,7 +79,7 @@ impl Meter {
     #[inline]
     pub fn add(&self, count: Count, amount: u64) {
         if amount > 0 {
-            self.counters().totals[count as usize].fetch_add(amount, Ordering::Relaxed);
+            self.counters().add(count, amount);
         }
     }
 
@@ -82,9 +89,9 @@ impl Meter {
     }
 
     #[inline]
-    fn counters(&self) -> &Counters {
+    pub fn counters(&self) -> &Arc<Counters> {
         self.0.get_or_init(|| {
-            Box::new(Counters {
+            Arc::new(Counters {
                 totals: Default::default(),
                 samples: [(Instant::now(), [0; COUNTS]); 2].into(),
             })

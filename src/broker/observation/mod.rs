@@ -29,8 +29,8 @@ pub use self::directory::{
     ChannelModes, ChannelView, Choice, ConnectionView, ConsumerTerms, Introduction, keep_table,
 };
 use self::meter::SAMPLE_PERIOD;
-pub(super) use self::meter::Tally;
 pub use self::meter::{Count, Meter, Reading};
+pub(super) use self::meter::{Counters, Tally};
 pub use self::nodes::{Listener, NodeFacts, NodeView, Premises};
 pub use self::problems::Problem;
 pub use self::queues::{AppliedPolicies, Aspect, QueueState, QueueView, ReplicaView, Surroundings};

@@ -13,7 +13,7 @@ use super::failover::Search;
 use super::outbox::Outbox;
 use super::{Event, Session};
 use crate::broker::forwarding::{Port, Reach};
-use crate::broker::observation::{Count, Meter};
+use crate::broker::observation::{Count, Counters};
 use crate::broker::replies::is_reply_queue;
 use crate::broker::{Error, QueueEntry};
 use crate::queue::{
@@ -50,8 +50,8 @@ pub struct Attachment {
     pub call: Option<(Call, bool)>,
     /// The outbox's sizes, as the session's totals count them: in all, and unsent.
     counted: (usize, usize),
-    /// The queue's own, which is nearer to hand here.
-    pub meter: Arc<Meter>,
+    /// Those of the queue's meter, once they are needed. Here they are nearer to hand.
+    counters: Option<Arc<Counters>>,
     /// The messages before this one are in the queue's meter.
     metered: Sequence,
     is_touched: bool,
@@ -73,6 +73,16 @@ impl Attachment {
         if !self.is_touched {
             self.is_touched = true;
             touched.push(self.queue.id);
+        }
+    }
+
+    #[inline]
+    pub fn count(&mut self, count: Count, amount: u64) {
+        if amount > 0 {
+            let of_queue = || self.queue.meter.counters().clone();
+            self.counters
+                .get_or_insert_with(of_queue)
+                .add(count, amount);
         }
     }
 
@@ -207,7 +217,7 @@ impl Session {
             has_answered: false,
             call: None,
             counted: (0, 0),
-            meter: queue.meter.clone(),
+            counters: None,
             metered: self.publishing.published,
             is_touched: false,
             was_used: true,
@@ -422,7 +432,7 @@ impl Session {
 
         let next = attachment.outbox.next_sequence();
         let new = next - std::mem::replace(&mut attachment.metered, next);
-        attachment.meter.add(Count::Published, new);
+        attachment.count(Count::Published, new);
 
         let nodes = attachment.queue.record.nodes();
         let is_blocked =

@@ -190,18 +190,22 @@ impl Session {
         if let Some(consumer) = held.consumer {
             self.consuming.consumers.settled(consumer, held.count());
         }
-        if verdict == Verdict::Remove {
-            self.count_with(held.queue, Count::Acked, held.count());
-        }
-        self.tell_queue(held, verdict);
+        let acked = if verdict == Verdict::Remove {
+            held.count()
+        } else {
+            0
+        };
+        self.count(Count::Acked, acked);
+        self.tell_queue(held, verdict, acked);
     }
 
     /// If the queue has been lost meanwhile, it has requeued the messages itself.
-    fn tell_queue(&mut self, held: Held, verdict: Verdict) {
+    fn tell_queue(&mut self, held: Held, verdict: Verdict, acked: u64) {
         if self.is_traced() {
             self.trace_settlement(&held, verdict);
         }
         if let Some(attachment) = self.attachments.get_mut(&held.queue) {
+            attachment.count(Count::Acked, acked);
             attachment.settle(held.incarnation, held.positions, verdict);
             attachment.touch(&mut self.touched);
         }
@@ -223,7 +227,7 @@ impl Session {
 
         if has_room {
             while let Some(held) = self.consuming.unwritten.pop() {
-                self.tell_queue(held, Verdict::Remove);
+                self.tell_queue(held, Verdict::Remove, 0);
             }
         }
 
@@ -282,10 +286,6 @@ impl Session {
             is_redelivered,
             returns,
         } = delivery;
-        if let Some(attachment) = self.attachments.get_mut(&queue) {
-            attachment.adopt(incarnation);
-        }
-
         if is_redelivered {
             self.count_with(queue, Count::Redelivered, batch.count());
         }
@@ -295,7 +295,12 @@ impl Session {
             (None, false) => Count::Fetched,
             (None, true) => Count::FetchedAutoSettled,
         };
-        self.count_with(queue, way, batch.count());
+        self.count(way, batch.count());
+
+        if let Some(attachment) = self.attachments.get_mut(&queue) {
+            attachment.adopt(incarnation);
+            attachment.count(way, batch.count());
+        }
         if self.is_traced() {
             self.trace_deliveries(queue, delivery, &batch);
         }

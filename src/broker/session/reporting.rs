@@ -77,8 +77,8 @@ impl Session {
     #[inline]
     pub(super) fn count_with(&mut self, queue: QueueId, count: Count, amount: u64) {
         self.count(count, amount);
-        if let Some(attachment) = self.attachments.get(&queue) {
-            attachment.meter.add(count, amount);
+        if let Some(attachment) = self.attachments.get_mut(&queue) {
+            attachment.count(count, amount);
         }
     }
 

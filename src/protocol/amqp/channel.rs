@@ -176,7 +176,7 @@ impl Channel {
         outcome.or_else(|exception| self.fail(exception).map(|()| true))
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_method(&mut self, frame: Frame<'_>, frames: &mut Frames<'_>) -> Outcome<bool> {
         let method =
             Method::decode(frame.payload).map_err(|error| Exception::of_method(error, frame))?;

@@ -66,7 +66,7 @@ impl Incoming {
     }
 
     /// Takes a frame that should be content, and publishes the message once it is whole.
-    #[inline]
+    #[inline(always)]
     pub fn take(
         &mut self,
         frame: Frame<'_>,
@@ -88,7 +88,7 @@ impl Incoming {
         outcome.map_err(|exception| exception.during(PUBLISH))
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_header(
         &mut self,
         frame: Frame<'_>,
@@ -113,7 +113,7 @@ impl Incoming {
         let properties = Properties::parse(header.properties);
         let malformed = |error| Code::SyntaxError.with(format!("malformed properties: {error}"));
         let exchange = &self.envelope[..self.key_start];
-        self.admission = session.admit(exchange, &properties.map_err(malformed)?)?;
+        self.admission = session.admit(exchange, properties.as_ref().map_err(malformed)?)?;
 
         let stored = self.admission.rewritten.as_deref();
         self.envelope

@@ -149,5 +149,5 @@ def _wrong_dead_letters(history):
                 1000 * (letter.seen_at - history.sent_at[message]),
                 plan.ttl_ms(message),
             )
-            if age_ms < ttl_ms - CLOCK_TICK_MS:
+            if age_ms < ttl_ms - CLOCK_TICK_MS - history.clock_spread_ms():
                 yield Violation("expired early", f"{message} after {age_ms:.0f} of {ttl_ms} ms")

@@ -234,6 +234,7 @@ def skew_clock(stage):
     node = stage.leader()
     node.kill()
     node.settings["clock_skew"] = stage.random.choice(CLOCK_SKEWS_S)
+    stage.workload.history.clock_skews_s.add(node.settings["clock_skew"])
     stage.report(f"  by {node.settings['clock_skew']} s")
     node.spawn()
     stage.linger()

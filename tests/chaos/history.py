@@ -13,6 +13,7 @@ SMALL_PADDING = 100
 LARGE_PADDING = 24_000
 # A prime, so that each of the queues that a publisher takes in turn gets some.
 LARGE_EVERY = 17
+LATENESS_MAX_MS = 10_000
 
 
 class Message(NamedTuple):
@@ -95,6 +96,15 @@ class History:
     disconnections: list[str] = dataclasses.field(default_factory=list)
     # Consumers of local queues that were cancelled, which a fault on the queue's node excuses.
     cancellations: list[str] = dataclasses.field(default_factory=list)
+    # How wrong the nodes' clocks have been. A deadline is only as exact as they are.
+    clock_skews_s: set[int] = dataclasses.field(default_factory=lambda: {0})
+
+    def clock_spread_ms(self):
+        return 1000 * (max(self.clock_skews_s) - min(self.clock_skews_s))
+
+    def may_outstay(self, queue):
+        """Whether the clocks can keep a message from expiring for longer than anyone waits."""
+        return self.plan(queue).expires and self.clock_spread_ms() > LATENESS_MAX_MS
 
     def plan(self, queue):
         return self.plans.get(queue, PLAIN)
@@ -112,6 +122,7 @@ class History:
             if outcome is Outcome.CONFIRMED
             and (queues is None or message.queue in queues)
             and (self.plan(message.queue).destination(message), message) not in delivered
+            and not (self.may_outstay(message.queue) and (message.queue, message) in delivered)
         ]
 
     def totals(self):

@@ -27,6 +27,7 @@ def run_round(cluster, name, faults, seed, durations_s=BRIEF_DURATIONS_S):
     """Returns the history, and the violations in it."""
     workload = Workload(cluster, name)
     history = workload.history
+    history.clock_skews_s.update(node.settings.get("clock_skew", 0) for node in cluster.nodes)
     stage = Stage(cluster, workload, random.Random(seed), durations_s, report)
     workload.declare(leaders=cluster.nodes)
     workload.add_churn(seed)

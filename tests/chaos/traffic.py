@@ -65,7 +65,8 @@ class Traffic:
             client.finishing.set()
         wait_for(lambda: [client.name for client in writers if client.is_alive()], "last answers")
 
-        for queue in sorted(self.history.backlogs.intersection(self.queues)):
+        outstaying = filter(self.history.may_outstay, self.queues)
+        for queue in sorted(self.history.backlogs.intersection(self.queues).union(outstaying)):
             reader = Consumer(self.nodes[0], self.cluster.login, self.history, queue)
             self.consumers.append(reader)
             reader.start()

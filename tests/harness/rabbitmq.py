@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.ports import LOOPBACK, is_free, open_lock
 from harness.process import Process
+from harness.waiting import wait_until
 
 PEERS = Path(os.environ.get("PEERS") or Path(tempfile.gettempdir()) / "peers").absolute()
 SCRIPT = Path(__file__).parents[1] / "peers" / "rabbitmq"
@@ -41,3 +42,6 @@ def run_rabbitmq(directory, management=False):
             raise
         finally:
             process.kill()
+            # The broker is a child of the process that was waited for, and dies a moment later.
+            ports = [ADDRESS[1], HTTP_ADDRESS[1], 25700 + NUMBER]
+            wait_until(lambda: all(map(is_free, ports)), "RabbitMQ's ports to close")

@@ -49,6 +49,13 @@ impl Server {
         }
     }
 
+    /// As in RabbitMQ, a message with neither time nor room, and no taker, dies of the limit.
+    pub(super) fn drop_unwanted_excess(&mut self, log: &mut QueueLog) {
+        if self.limits().is_some() && self.dispatcher.consumers.appetite() == 0 {
+            self.drop_excess(log);
+        }
+    }
+
     /// `None` if all of it will be taken.
     pub(super) fn room_for(&mut self, log: &mut QueueLog, publish: &Publish) -> Option<Room> {
         let (length_max, size_max) = self.limits()?;

@@ -379,6 +379,7 @@ impl Server {
 
         let time = self.read_time();
         if let Some(time) = time {
+            self.drop_unwanted_excess(log);
             self.expire(log, time);
         }
         self.dispatch(log, time);

@@ -57,7 +57,7 @@ pub struct Mirror {
     pub group: Group,
     is_serving: bool,
     receipts: VecDeque<(RecordNumber, Receipt)>,
-    reads: Vec<Read>,
+    reads: Vec<(Read, transfer::Gathering)>,
     lingers_until: Option<Instant>,
     timer: Timer,
 }
@@ -256,7 +256,7 @@ impl Mirror {
                     .for_each(Proposals::count_applied);
             }
             Event::Effect(effect) => take_effect(&mut log.machine, effect, drop)?,
-            Event::Read(read) => self.reads.push(read),
+            Event::Read(read) => self.reads.push((read, transfer::Gathering::default())),
             Event::StartServing => return Ok(Some(Shift::Serving)),
             Event::StopServing => return Ok(Some(Shift::Following)),
         }
@@ -310,15 +310,15 @@ impl Mirror {
     }
 
     fn answer_reads<M: StateMachine>(&mut self, log: &mut Log<M>) {
-        for read in std::mem::take(&mut self.reads) {
-            match transfer::read(log.store(), &read.from) {
+        for (read, mut gathering) in std::mem::take(&mut self.reads) {
+            match gathering.read_on(log.store(), &read.from) {
                 Some(piece) => {
                     let rest = piece.is_last.then(|| log.machine.export());
                     let end = transfer::progress(log.store()).collect();
                     self.group.answer(read, piece.frame, end, rest);
                 }
                 None if read.is_abandoned() => {}
-                None => self.reads.push(read),
+                None => self.reads.push((read, gathering)),
             }
         }
     }

@@ -3,6 +3,7 @@
 //! Positions are the same on every replica, so it needs only those after its own last. A message
 //! that is removed meanwhile is left out: that removal is committed, and will reach it too.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
@@ -34,44 +35,60 @@ pub fn progress(store: &MessageStore) -> impl Iterator<Item = (u8, u64)> {
     store.tails().map(|tail| (LaneId::of(tail).0, tail))
 }
 
-/// The next piece, or `None` while its bodies are being fetched.
-pub fn read(store: &mut MessageStore, from: &Progress) -> Option<Piece> {
-    let from: Cursors = from.iter().map(|(_, tail)| *tail).collect();
-    let (mut parts, mut bodies) = (Vec::new(), Vec::<Bytes>::new());
-    let (mut size, mut is_last) = (0, true);
+/// A piece that is being read. It keeps what it has while it waits for the rest: bodies may be
+/// paged out as fast as they arrive, and then no single look finds every lane's end in memory.
+#[derive(Default)]
+pub struct Gathering {
+    lanes: BTreeMap<LaneId, (Part, Vec<Bytes>)>,
+    size: usize,
+}
 
-    for tail in store.tails().collect::<Vec<_>>() {
-        let start = from.get(LaneId::of(tail));
-        let mut part = Part {
-            covered: start..start,
-            firsts: Vec::new(),
+impl Gathering {
+    /// The piece once it is full or the last, or `None` while its bodies are being fetched.
+    pub fn read_on(&mut self, store: &mut MessageStore, from: &Progress) -> Option<Piece> {
+        let from: Cursors = from.iter().map(|(_, tail)| *tail).collect();
+        let mut is_last = true;
+
+        for tail in store.tails().collect::<Vec<_>>() {
+            is_last &= self.read_lane(store, from.get(LaneId::of(tail))..tail);
+        }
+        if !is_last && self.size < PIECE_SIZE {
+            return None;
+        }
+
+        let (parts, bodies): (Vec<_>, Vec<_>) = std::mem::take(self).lanes.into_values().unzip();
+        let frame = Frame {
+            envelope: storage::encode(&parts).into(),
+            bodies: bodies.concat(),
         };
+        Some(Piece { frame, is_last })
+    }
 
-        while is_last {
-            let Some(positions) = store.live_within(part.covered.end..tail).next() else {
-                part.covered.end = part.covered.end.max(tail);
-                break;
+    /// True if it has reached the end of `wanted`.
+    fn read_lane(&mut self, store: &mut MessageStore, wanted: Range<Position>) -> bool {
+        let (part, bodies) = self.lanes.entry(LaneId::of(wanted.end)).or_insert_with(|| {
+            let (covered, firsts) = (wanted.start..wanted.start, Vec::new());
+            (Part { covered, firsts }, Vec::new())
+        });
+
+        loop {
+            let Some(positions) = store.live_within(part.covered.end..wanted.end).next() else {
+                part.covered.end = part.covered.end.max(wanted.end);
+                return true;
             };
-            let found = (size < PIECE_SIZE)
-                .then(|| store.read_aside(positions.clone(), PIECE_SIZE - size))
+            let found = (self.size < PIECE_SIZE)
+                .then(|| store.read_aside(positions.clone(), PIECE_SIZE - self.size))
                 .flatten();
             let Some(batch) = found else {
-                bodies.first()?;
-                is_last = false;
-                break;
+                return false;
             };
 
             part.covered.end = positions.start + batch.count();
             part.firsts.push(positions.start);
-            size += batch.size();
+            self.size += batch.size();
             bodies.push(batch.bytes().clone());
         }
-        parts.push(part);
     }
-
-    let envelope = storage::encode(&parts).into();
-    let frame = Frame { envelope, bodies };
-    Some(Piece { frame, is_last })
 }
 
 pub fn fill(store: &mut MessageStore, frame: Frame) -> io::Result<()> {

@@ -7,7 +7,7 @@
 mod mirror;
 mod proposals;
 mod replay;
-mod transfer;
+pub(crate) mod transfer;
 
 use std::collections::VecDeque;
 use std::io;

@@ -6,3 +6,4 @@ mod features;
 mod life;
 mod model;
 mod node;
+mod transfer;
